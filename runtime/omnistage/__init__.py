@@ -1,0 +1,37 @@
+"""What a stage of your own is written against."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from omnistage.version import __version__
+
+if TYPE_CHECKING:
+    from omnistage.chunks import Audio, Chunk, Data, Image, Reasoning, Tensors, Text, ToolCall, Video
+    from omnistage.engine import Engine, Input, Request, RequestError, Usage, rpc
+
+__all__ = [
+    "Audio",
+    "Chunk",
+    "Data",
+    "Engine",
+    "Image",
+    "Input",
+    "Reasoning",
+    "Request",
+    "RequestError",
+    "Tensors",
+    "Text",
+    "ToolCall",
+    "Usage",
+    "Video",
+    "__version__",
+    "rpc",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the operator and `omnistage validate` never load NumPy.
+    if name not in __all__:
+        raise AttributeError(f"module 'omnistage' has no attribute {name!r}")
+    chunks = import_module("omnistage.chunks")
+    return getattr(chunks if hasattr(chunks, name) else import_module("omnistage.engine"), name)

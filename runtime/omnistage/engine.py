@@ -1,0 +1,92 @@
+"""The interface between a worker and the code that computes a stage."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from omnistage.chunks import Chunk
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class RequestError(Exception):
+    """The request is at fault. The client gets `status` and the message."""
+
+    def __init__(self, message: str, *, status: int = 400, param: str | None = None, code: str | None = None):
+        if not 400 <= status < 500:
+            raise ValueError(f"a RequestError's status is from 400 to 499, not {status}")
+        super().__init__(message)
+        self.status, self.param, self.code = status, param, code
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+
+
+class Input(Protocol):
+    """Chunks as they arrive: `async for` in an async `generate`, `for` in a plain one."""
+
+    def __aiter__(self) -> AsyncIterator[Any]: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+@dataclass(eq=False, kw_only=True)
+class Request:
+    """One request, as one stage sees it."""
+
+    id: str
+    input: Input
+    """All inputs, merged as they arrive. From the client: the parts of the last user message."""
+    inputs: Mapping[str, Input] = field(default_factory=dict)
+    """One input, by its name in the stage's `inputs`. A chunk is read once, here or from `input`."""
+    messages: Sequence[Mapping[str, Any]] = ()
+    """The conversation in OpenAI's format, with earlier spoken turns as text."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The stage's `params`, overlaid with the request's own settings."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    deadline: float = float("inf")
+    """When the request times out, on the clock of `time.time()`."""
+    finish_reason: str | None = field(default=None, init=False)
+    usage: Usage | None = field(default=None, init=False)
+
+    def finish(self, reason: str | None = None, usage: Usage | None = None) -> None:
+        """Set what rides on the stream's end. What a stage leaves unset is taken from its inputs."""
+        if reason is not None:
+            self.finish_reason = reason
+        if usage is not None:
+            self.usage = usage
+
+
+class Engine:
+    """A stage's code. Each replica makes one instance, from the stage's `options`."""
+
+    deterministic: bool = False
+    """The same inputs give the same chunks."""
+
+    max_concurrency: int | None = None
+    """Requests at once where the stage sets no `maxConcurrency`. Unset: 32, or 1 for a plain `generate`."""
+
+    activity: str = ""
+    """What `setup` is doing, for people who wait: the probes and `omnistage up` show it."""
+
+    async def setup(self) -> None:
+        """Load what is needed. The replica is ready once this returns."""
+
+    def generate(self, request: Request) -> AsyncIterator[Chunk] | Iterator[Chunk]:
+        """Yield the answer. An async generator runs on the worker's loop, a plain one in a thread."""
+        raise NotImplementedError
+
+    async def check_health(self) -> None:
+        """Raise if the engine can never serve again; the worker then exits and is restarted."""
+
+    async def close(self) -> None:
+        """Free what `setup` took. Also called when `setup` fails or is cancelled."""
+
+
+def rpc(method: Method) -> Method:
+    """Offer a method of an engine for control calls. Its arguments and its result are JSON values."""
+    method.__dict__["offered_for_rpc"] = True
+    return method

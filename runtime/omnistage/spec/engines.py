@@ -1,0 +1,56 @@
+"""The fields of each engine."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from omnistage.spec.base import Model
+
+
+class VllmSource(Model):
+    """A model served by vLLM."""
+
+    model: str = Field(min_length=1, max_length=1024)
+    """A Hugging Face model name, or the path of a folder."""
+    task: Literal["chat", "transcription"] = "chat"
+    """`chat` answers a conversation. `transcription` turns speech into text."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-` are the same."""
+
+    @field_validator("args")
+    @classmethod
+    def _one_spelling(cls, args: dict[str, Any]) -> dict[str, Any]:
+        flags: dict[str, Any] = {}
+        for key, value in args.items():
+            flag = key.lstrip("-").replace("_", "-")
+            if flag in flags:
+                raise ValueError(f"the flag {flag!r} is given twice; keep one")
+            if flag == "model":
+                raise ValueError("the model is not a flag here; set `vllm.model`")
+            flags[flag] = value
+        return flags
+
+
+class PiperSource(Model):
+    """A Piper voice, which speaks text a sentence at a time."""
+
+    voice: str = Field(min_length=1, max_length=1024)
+    """A voice of rhasspy/piper-voices, such as `en_US-ljspeech-medium`, or the path of an .onnx file."""
+
+
+class LocalReference(Model):
+    """An object in the pipeline's namespace."""
+
+    name: str = Field(min_length=1, max_length=253)
+    """The object's name."""
+
+
+class PythonSource(Model):
+    """An `omnistage.Engine` of your own."""
+
+    class_: str = Field(alias="class", pattern=r"^[A-Za-z_][\w.]*:[A-Za-z_][\w.]*$", max_length=512)
+    """`module:Class`. Imported from the file's folder locally; from the image or ConfigMap in a cluster."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the class."""
+    config_map_ref: LocalReference | None = None
+    """A ConfigMap of Python files to import from. Editing it rolls the stage."""

@@ -1,0 +1,101 @@
+"""The rules that span fields and stages."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from omnistage.spec.base import REQUEST, RESERVED_NAMES
+from omnistage.spec.faults import Fault, Path, suggest
+from omnistage.spec.graph import OUTPUT_KIND, ROLES, ROUTE_KINDS, build_graph
+from omnistage.spec.pipeline import OmniPipeline
+from omnistage.spec.stage import ENGINES
+
+
+def _at(index: int, *steps: str | int) -> Path:
+    return ("spec", "stages", index, *steps)
+
+
+def shape_faults(stages: list[Any]) -> Iterator[Fault]:
+    """Works on the stages as they were written, so that a bad field elsewhere hides none of these."""
+    written = {index: stage for index, stage in enumerate(stages) if isinstance(stage, dict)}
+    named: dict[str, int] = {}
+    outputs: dict[str, Any] = {}
+    for index, stage in written.items():
+        name, output = stage.get("name"), stage.get("output")
+        if name in RESERVED_NAMES:
+            yield Fault(_at(index, "name"), f"{name!r} is reserved; give the stage another name")
+        elif isinstance(name, str) and named.setdefault(name, index) != index:
+            yield Fault(
+                _at(index, "name"), f"duplicate name: stages[{named[name]}] is {name!r} too; rename one"
+            )
+        engines = [engine for engine in ENGINES if stage.get(engine) is not None]
+        if not engines:
+            yield Fault(_at(index), f"no engine; set one of {', '.join(ENGINES)}")
+        elif len(engines) > 1:
+            yield Fault(_at(index, engines[1]), f"a stage has one engine, not {' and '.join(engines)}")
+        if isinstance(output, str):
+            if output in outputs:
+                message = (
+                    f"stage {outputs[output]!r} is already the {output} output; join the two in one stage"
+                )
+                yield Fault(_at(index, "output"), message)
+            outputs.setdefault(output, name)
+    if written and not any(stage.get("output") for stage in written.values()):
+        yield Fault(_at(max(written)), "no stage has an `output`; set it on those that answer the client")
+    yield from _edge_faults(written, named)
+
+
+def _edge_faults(written: dict[int, dict[str, Any]], named: dict[str, int]) -> Iterator[Fault]:
+    edges: dict[str, list[str]] = {name: [] for name in named}
+    for index, stage in written.items():
+        inputs, name = stage.get("inputs"), stage.get("name")
+        for place, source in enumerate(inputs if isinstance(inputs, list) else []):
+            if not isinstance(source, str):
+                continue
+            if source != REQUEST and source not in named:
+                known = {REQUEST, *named} - {str(name)}
+                yield Fault(
+                    _at(index, "inputs", place), f"unknown input {source!r}; {suggest(source, known)}"
+                )
+            elif source in stage["inputs"][:place]:
+                yield Fault(_at(index, "inputs", place), f"{source!r} is listed twice")
+            elif isinstance(name, str) and named.get(name) == index:
+                edges[name].append(source)
+    try:
+        TopologicalSorter(edges).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        yield Fault(_at(named[cycle[0]], "inputs"), f"the inputs form a cycle: {' -> '.join(cycle)}")
+
+
+def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
+    """What a well-formed graph can still get wrong: stages that could never run or be heard."""
+    graph = build_graph(pipeline)
+    place = {stage.name: index for index, stage in enumerate(pipeline.stages)}
+    ends = [node.name for node in graph.outputs.values()]
+    for route, (takes, gives) in ROUTE_KINDS.items():
+        if not (span := getattr(graph.routes, route)):
+            continue
+        ends.append(span.to)
+        path = ("spec", "routes", route)
+        unknown = {end: name for end, name in (("from", span.from_), ("to", span.to)) if name not in place}
+        for end, name in unknown.items():
+            yield Fault((*path, end), f"unknown stage {name!r}; {suggest(name, place)}")
+        if unknown:
+            continue
+        if not graph.between(span):
+            yield Fault(path, f"stage {span.to!r} does not read {span.from_!r}, directly or not")
+        if takes not in graph.by_name[span.from_].accepts:
+            yield Fault((*path, "from"), f"stage {span.from_!r} does not accept {takes}")
+        if gives not in graph.by_name[span.to].produces:
+            yield Fault((*path, "to"), f"stage {span.to!r} yields no {gives}")
+
+    heard = {node.name for node in graph.upstream(ends)}
+    for node in graph.nodes:
+        index = place[node.name]
+        if extra := set(node.accepts) - set(ROLES[node.role][1]):
+            yield Fault(_at(index, "accepts"), f"this engine cannot take {', '.join(sorted(extra))}")
+        if node.output and OUTPUT_KIND[node.output] not in node.produces:
+            yield Fault(_at(index, "output"), f"this engine yields {node.produces[-1]}, not {node.output}")
+        if node.name not in heard:
+            yield Fault(_at(index), "nothing reads this stage; give it an `output` or list it in `inputs`")

@@ -1,0 +1,54 @@
+"""One stage of a pipeline."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from omnistage.spec.base import MAX_STAGES, REQUEST, Kind, Output, StageName
+from omnistage.spec.engines import PiperSource, PythonSource, VllmSource
+from omnistage.spec.pods import EnvVar, Gpu, PodFields
+
+EngineName = Literal["vllm", "piper", "python"]
+ENGINES: tuple[EngineName, ...] = ("vllm", "piper", "python")
+
+
+class StageDefaults(PodFields):
+    """Settings for every stage. A stage's own win; maps and `env` are merged."""
+
+    replicas: int = Field(default=1, ge=0, le=10_000)
+    """How many pods run the stage."""
+    max_concurrency: int | None = Field(default=None, ge=1, le=65_536)
+    """Requests that one replica works on at once. Each engine has a default."""
+    stuck_seconds: int = Field(default=300, ge=1, le=86_400)
+    """A replica that has work to compute and shows no progress for this long fails its liveness probe."""
+    gpu: Gpu | None = None
+    """Run on GPU nodes. Unset, the stage runs on the CPU."""
+    image: str | None = Field(default=None, pattern=r"^\S+$", max_length=1024)
+    """The container image. Unset, the operator picks one for the engine."""
+    env: list[EnvVar] = Field(default_factory=list, max_length=256)
+    """The container's environment variables."""
+
+
+class Stage(StageDefaults):
+    """A step of the graph, run by pods of its own."""
+
+    name: StageName
+    """The stage's name, unique in the pipeline. `request` and `gateway` are taken."""
+    inputs: list[StageName] = Field(default=[REQUEST], min_length=1, max_length=MAX_STAGES)
+    """The stages that this one reads. `request` is the client's request."""
+    output: Output | None = None
+    """What the client gets from this stage. `transcript` is what the user said."""
+    accepts: list[Kind] | None = Field(default=None, min_length=1, max_length=8)
+    """The chunk types that the stage takes; the others pass it by. Each engine has a default."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Defaults for a request's settings at this stage, such as `temperature` or `voice`."""
+    vllm: VllmSource | None = None
+    """Run a model on vLLM."""
+    piper: PiperSource | None = None
+    """Speak with Piper."""
+    python: PythonSource | None = None
+    """Run a class of your own."""
+
+    @property
+    def engine(self) -> EngineName:
+        return next(name for name in ENGINES if getattr(self, name) is not None)
