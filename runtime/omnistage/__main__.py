@@ -1,0 +1,3 @@
+from omnistage.cli import main
+
+main(prog_name="omnistage")
