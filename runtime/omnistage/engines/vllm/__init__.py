@@ -1,0 +1,11 @@
+"""Models served by vLLM. All that omnistage knows of vLLM's internals is in this package."""
+
+from omnistage.engine import Engine
+from omnistage.engines.vllm.engine import VllmEngine
+from omnistage.extras import check_extra
+from omnistage.spec.engines import VllmSource
+
+
+def create(source: VllmSource) -> Engine:
+    check_extra("vllm", "vllm")
+    return VllmEngine(source)

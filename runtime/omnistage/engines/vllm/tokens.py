@@ -1,0 +1,24 @@
+"""One sequence's way through the engine."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from omnistage.engines.vllm.faults import blaming
+from omnistage.engines.vllm.settings import CHAT
+from vllm.engine.protocol import EngineClient
+from vllm.inputs import EngineInput
+from vllm.outputs import RequestOutput
+from vllm.sampling_params import SamplingParams
+
+
+async def stream_tokens(
+    client: EngineClient, prompt: EngineInput, sampling: SamplingParams, request_id: str, **options: Any
+) -> AsyncGenerator[RequestOutput, None]:
+    """Closing or cancelling this aborts the sequence. An answer that the engine cut short raises."""
+    with blaming(CHAT):
+        async with aclosing(client.generate(prompt, sampling, request_id, **options)) as results:
+            async for result in results:
+                if (reason := result.outputs[0].finish_reason) in ("abort", "error"):
+                    raise RuntimeError(f"vLLM ended the request early, with the reason {reason!r}")
+                yield result
