@@ -1,0 +1,1 @@
+"""A Kubernetes cluster that needs no container runtime and no root. See `e2e/README.md`."""
