@@ -1,0 +1,114 @@
+"""What a scenario can do to a cluster: kubectl, helm and HTTP."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from e2e.cluster.tools import tool
+
+T = TypeVar("T")
+
+# Given a namespace, a Service and its port, listens on loopback and yields the local port.
+Forwarder = Callable[[str, str, int | str], AbstractContextManager[int]]
+
+
+class CommandError(RuntimeError):
+    """kubectl or helm failed. The message holds the command and what it printed."""
+
+
+class Cluster:
+    def __init__(self, kubeconfig: Path, forwarder: Forwarder) -> None:
+        self.kubeconfig = kubeconfig
+        self._forwarder = forwarder
+
+    def kubectl(
+        self, *args: str | Path, stdin: str | None = None, check: bool = True, timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        return self._run("kubectl", args, stdin, check, timeout)
+
+    def helm(
+        self, *args: str | Path, stdin: str | None = None, check: bool = True, timeout: float = 300
+    ) -> subprocess.CompletedProcess[str]:
+        return self._run("helm", args, stdin, check, timeout)
+
+    def apply(self, namespace: str, *objects: dict[str, Any]) -> None:
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        self.kubectl("apply", "-n", namespace, "-f", "-", stdin=manifest)
+
+    def get(self, namespace: str, *args: str) -> Any:
+        """`kubectl get -o json`, parsed."""
+        return json.loads(self.kubectl("get", "-n", namespace, *args, "-o", "json").stdout)
+
+    def logs(self, namespace: str, pod: str, container: str | None = None, *, previous: bool = False) -> str:
+        which = f"--container={container}" if container else "--all-containers"
+        return self.kubectl("logs", "-n", namespace, pod, which, f"--previous={previous}").stdout
+
+    def wait_for(self, condition: Callable[[], T | None], timeout: float = 60, what: str = "") -> T:
+        """Returns the condition's first true value.
+
+        A failed command or assertion counts as "not yet", and the last one explains a time-out.
+        """
+        deadline = time.monotonic() + timeout
+        pause = 0.1
+        while True:
+            try:
+                if value := condition():
+                    return value
+                last = repr(value)
+            except (CommandError, AssertionError) as error:
+                last = str(error)
+            if time.monotonic() > deadline:
+                what = what or getattr(condition, "__name__", "the condition")
+                raise TimeoutError(f"Waited {timeout:g} s for {what}. Last seen: {last}")
+            time.sleep(pause)
+            pause = min(pause * 1.5, 1)
+
+    @contextmanager
+    def forward(self, namespace: str, service: str, port: int | str) -> Iterator[str]:
+        """Yields a loopback URL. Each connection to it goes to one of the Service's ready endpoints."""
+        with self._forwarder(namespace, service, port) as local_port:
+            yield f"http://127.0.0.1:{local_port}"
+
+    def describe(self) -> str:
+        """Every pod, the latest events and the end of each container's log, to explain a failure."""
+
+        def output(*args: str) -> str:
+            result = self.kubectl(*args, "--request-timeout=10s", check=False)
+            return result.stdout + result.stderr
+
+        events = output("get", "events", "-A", "--sort-by=.lastTimestamp").splitlines()[-60:]
+        parts = [output("get", "pods", "-A", "-o", "wide"), "\n".join(events)]
+        pods = self.kubectl("get", "pods", "-A", "-o", "json", "--request-timeout=10s", check=False).stdout
+        for pod in json.loads(pods or "{}").get("items", []):
+            namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+            for status in pod["status"].get("containerStatuses", []):
+                logs = ("logs", "-n", namespace, name, "-c", status["name"], "--tail=60")
+                title = f"--- {namespace}/{name} {status['name']}"
+                if status["restartCount"]:
+                    parts.append(f"{title}, before its restart\n{output(*logs, '--previous')}")
+                parts.append(f"{title} {json.dumps(status['state'])}\n{output(*logs)}")
+        return "\n".join(parts)
+
+    def _run(
+        self, program: str, args: tuple[str | Path, ...], stdin: str | None, check: bool, timeout: float
+    ) -> subprocess.CompletedProcess[str]:
+        words = [str(arg) for arg in args]
+        cache = self.kubeconfig.parent / "cache"
+        result = subprocess.run(
+            [tool(program), *words],
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            env={**os.environ, "KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(cache)},
+        )
+        if check and result.returncode:
+            command = shlex.join([program, *words])
+            raise CommandError(f"`{command}` exited with {result.returncode}:\n{result.stdout}{result.stderr}")
+        return result

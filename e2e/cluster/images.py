@@ -1,0 +1,74 @@
+"""Maps an image's name to its files, entry point, environment and user."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+_OURS = re.compile(r"omnistage/(operator|gateway|worker-(python|piper|vllm|vllm-cpu)):[\w.-]+")
+_SYSTEM = ("/bin", "/lib", "/lib64", "/sbin", "/usr")
+_CONFIGURATION = ("alternatives", "group", "ld.so.cache", "nsswitch.conf", "os-release", "passwd", "ssl")
+
+
+@dataclass(frozen=True)
+class Image:
+    # From a path in the container to what lies there. An unpacked image is {"/": its folder}.
+    files: dict[PurePosixPath, Path]
+    entrypoint: tuple[str, ...]
+    env: dict[str, str]
+    user: int
+    group: int
+    cmd: tuple[str, ...] = ()
+    working_dir: str = "/"
+
+
+class UnknownImageError(LookupError):
+    pass
+
+
+def pull(name: str) -> Image:
+    if not _OURS.fullmatch(name):
+        raise UnknownImageError(
+            f'Failed to pull image "{name}": the test cluster has only those in e2e/cluster/images.py.'
+        )
+    return _host_image()
+
+
+def _host_image() -> Image:
+    """The machine's own programs, with this checkout and its Python environment where they are now."""
+    models = _hub_cache()
+    wanted = {
+        *map(Path, _SYSTEM),
+        *(Path("/etc", name) for name in _CONFIGURATION),
+        CHECKOUT,
+        Path(sys.prefix),
+        Path(sys.base_prefix),
+        Path(sys.executable).resolve().parents[1],
+        models,
+    }
+    outermost = [path for path in wanted if wanted.isdisjoint(path.parents) and path.exists()]
+    return Image(
+        files={PurePosixPath(path): path.resolve() for path in outermost},
+        entrypoint=("omnistage",),
+        env={
+            "PATH": f"{sys.prefix}/bin:/usr/local/bin:/usr/bin:/bin",
+            "HOME": "/tmp",
+            "USER": "omnistage",
+            "LANG": "C.UTF-8",
+            "PYTHONUNBUFFERED": "1",
+            "HF_HUB_CACHE": str(models),
+            "HF_HUB_OFFLINE": "1",
+            "VLLM_NO_USAGE_STATS": "1",
+        },
+        user=65532,
+        group=65532,
+    )
+
+
+def _hub_cache() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", f"{cache}/huggingface")
+    return Path(os.environ.get("HF_HUB_CACHE", f"{home}/hub")).expanduser().absolute()

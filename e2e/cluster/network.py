@@ -1,0 +1,81 @@
+"""One bridge with no route out, and a network namespace on it for each pod."""
+
+import asyncio
+import ipaddress
+import itertools
+from asyncio.subprocess import PIPE, STDOUT, Process
+from contextlib import suppress
+from dataclasses import dataclass
+
+from e2e.cluster.tools import tool
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+PODS = ipaddress.ip_network("10.244.0.0/16")
+SERVICES = ipaddress.ip_network("10.96.0.0/16")
+HOST = PODS[1]  # the API server's address, and every node's
+
+_BRIDGE = "pods"
+_numbers = itertools.count(2)
+
+
+def authority(address: IpAddress, port: int) -> str:
+    return f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}"
+
+
+async def create_bridge() -> None:
+    # Left to itself a bridge borrows a port's MAC address, and loses it when that pod goes.
+    await _ip(
+        "link set dev lo up",
+        f"link add name {_BRIDGE} address 02:00:00:00:00:01 type bridge",
+        f"address add {HOST}/{PODS.prefixlen} dev {_BRIDGE}",
+        f"link set dev {_BRIDGE} up",
+    )
+
+
+@dataclass(frozen=True)
+class PodNetwork:
+    address: IpAddress
+    link: str  # the bridge's end of the pod's cable
+    _holder: Process  # keeps the namespaces alive between containers, as a pause container does
+
+    @classmethod
+    async def create(cls) -> "PodNetwork":
+        number = next(_numbers)
+        holder = await asyncio.create_subprocess_exec(
+            tool("unshare"), "--net", "--ipc", "sh", "-c", "echo; exec cat", stdin=PIPE, stdout=PIPE
+        )
+        pod = cls(PODS[number], f"pod{number}", holder)
+        assert holder.stdout
+        await asyncio.wait_for(holder.stdout.readline(), 30)
+        await _ip(
+            f"link add name {pod.link} type veth peer name eth0 netns {holder.pid}",
+            f"link set dev {pod.link} master {_BRIDGE} up",
+        )
+        await _ip(
+            "link set dev lo up",
+            f"address add {pod.address}/{PODS.prefixlen} dev eth0",
+            "link set dev eth0 up",
+            f"route add default via {HOST}",
+            prefix=pod.enter,
+        )
+        return pod
+
+    @property
+    def enter(self) -> tuple[str, ...]:
+        """Put before a command, runs it in this pod's network."""
+        return str(tool("nsenter")), f"--target={self._holder.pid}", "--net", "--ipc", "--"
+
+    async def close(self) -> None:
+        with suppress(ProcessLookupError):
+            self._holder.kill()
+        await self._holder.wait()
+
+
+async def _ip(*commands: str, prefix: tuple[str, ...] = ()) -> None:
+    process = await asyncio.create_subprocess_exec(
+        *prefix, tool("ip"), "-batch", "-", stdin=PIPE, stdout=PIPE, stderr=STDOUT
+    )
+    output, _ = await asyncio.wait_for(process.communicate("\n".join(commands).encode() + b"\n"), 30)
+    if process.returncode:
+        raise OSError(f"`ip` failed on {commands}: {output.decode()}")

@@ -1,0 +1,40 @@
+import re
+import secrets
+from pathlib import Path
+
+import pytest
+
+from e2e.cluster.launch import local_cluster
+
+if Path(__file__).with_name("product.py").exists():
+    from e2e.product import operator  # noqa: F401
+
+CLUSTER = pytest.StashKey()
+
+
+@pytest.fixture(scope="session")
+def cluster(pytestconfig):
+    with local_cluster() as running:
+        pytestconfig.stash[CLUSTER] = running
+        yield running
+        del pytestconfig.stash[CLUSTER]
+
+
+@pytest.fixture
+def namespace(cluster, request):
+    """A new namespace that enforces the `restricted` Pod Security Standard."""
+    words = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
+    name = f"{words[:30].strip('-')}-{secrets.token_hex(2)}"
+    metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    cluster.apply(name, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    cluster.wait_for(lambda: cluster.get(name, "serviceaccount", "default"), what="the service account")
+    yield name
+    cluster.kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and "cluster" in item.fixturenames and CLUSTER in item.config.stash:
+        report.sections.append(("cluster", item.config.stash[CLUSTER].describe()))
+    return report
