@@ -1,0 +1,1 @@
+"""The node agent, which stands in for the kubelet of every node."""

@@ -1,0 +1,131 @@
+"""One run of a container: PID 1 of its own namespaces under bubblewrap, on its image's files."""
+
+import asyncio
+import json
+import os
+import signal
+from asyncio.subprocess import DEVNULL, Process
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from e2e.cluster.images import Image
+from e2e.cluster.network import PodNetwork
+from e2e.cluster.tools import tool
+
+_KERNEL = {PurePosixPath("/dev"), PurePosixPath("/proc"), PurePosixPath("/sys")}
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Launch:
+    image: Image
+    command: list[str]
+    env: dict[str, str]
+    mounts: dict[PurePosixPath, Mount]
+    hostname: str
+    working_dir: str
+    user: int
+    group: int
+    read_only_root: bool
+
+
+class Sandbox:
+    def __init__(self, launch: Launch, bubblewrap: Process, pid: int | None) -> None:
+        self._launch = launch
+        self._bubblewrap = bubblewrap
+        self._pid = pid
+
+    @classmethod
+    async def start(cls, launch: Launch, network: PodNetwork, log: Path) -> "Sandbox":
+        reader, writer = os.pipe()
+        with os.fdopen(reader, "rb") as info:
+            with os.fdopen(writer, "wb"), log.open("wb") as output:
+                process = await asyncio.create_subprocess_exec(
+                    *network.enter,
+                    tool("bwrap"),
+                    *("--info-fd", str(writer)),
+                    *_arguments(launch),
+                    stdin=DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[writer],
+                )
+            report = await asyncio.wait_for(asyncio.to_thread(info.read), 30)
+        return cls(launch, process, json.loads(report)["child-pid"] if report else None)
+
+    async def wait(self) -> int:
+        code = await self._bubblewrap.wait()
+        return code if code >= 0 else 128 - code
+
+    def send(self, number: signal.Signals) -> None:
+        if self._pid and self._bubblewrap.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, number)
+
+    async def execute(self, command: list[str]) -> int:
+        """Runs another command inside, and returns its exit code."""
+        process = await asyncio.create_subprocess_exec(
+            tool("nsenter"),
+            f"--target={self._pid}",
+            *("--user", "--preserve-credentials", "--mount", "--pid", "--net", "--ipc", "--uts"),
+            *("--root", "--wd", "--"),
+            *command,
+            env=self._launch.env,
+            stdin=DEVNULL,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            return await process.wait()
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def _arguments(launch: Launch) -> Iterator[str]:
+    yield from ("--unshare-user", "--uid", str(launch.user), "--gid", str(launch.group), "--cap-drop", "ALL")
+    yield from ("--unshare-pid", "--as-pid-1", "--die-with-parent", "--new-session")
+    yield from ("--unshare-uts", "--hostname", launch.hostname, "--chdir", launch.working_dir)
+    yield from ("--dev", "/dev", "--proc", "/proc", "--ro-bind", "/sys", "/sys", "--dir", "/tmp")
+
+    covered = {*launch.mounts, *_KERNEL}
+    steps = [step for entry in launch.image.files.items() for step in _image_steps(*entry, covered)]
+    steps += [("--bind", mount.source, target) for target, mount in launch.mounts.items()]
+    # Parents first, whether image or volume: a checkout under /tmp must lie on top of a volume there.
+    for flag, source, target in sorted(steps, key=lambda step: len(step[2].parts)):
+        yield from (flag, str(source), str(target))
+    # Only now, since a mount point cannot be made in a folder that is read-only.
+    for target, mount in launch.mounts.items():
+        if not mount.writable:
+            yield from ("--remount-ro", str(target))
+    if launch.read_only_root:
+        yield from ("--remount-ro", "/")
+
+    yield "--clearenv"
+    for name, value in launch.env.items():
+        yield from ("--setenv", name, value)
+    yield from ("--", *launch.command)
+
+
+def _image_steps(
+    target: PurePosixPath, source: Path, covered: set[PurePosixPath]
+) -> Iterator[tuple[str, Path, PurePosixPath]]:
+    """Binds part of an image. A folder with a mount below it is bound entry by entry, to leave room."""
+    if target in covered:
+        return
+    if source.is_symlink():
+        yield "--symlink", source.readlink(), target
+    elif source.is_dir() and any(path.is_relative_to(target) for path in covered):
+        for entry in source.iterdir():
+            yield from _image_steps(target / entry.name, entry, covered)
+    else:
+        yield "--ro-bind", source, target
