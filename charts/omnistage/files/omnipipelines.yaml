@@ -1,0 +1,618 @@
+# Written by scripts/generate.py from runtime/omnistage/spec. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: omnipipelines.omnistage.io
+spec:
+  group: omnistage.io
+  scope: Namespaced
+  names:
+    kind: OmniPipeline
+    plural: omnipipelines
+    singular: omnipipeline
+    shortNames:
+    - omni
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Stages
+      type: string
+      jsonPath: .status.readyStages
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Degraded
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Degraded")].status
+    - name: URL
+      type: string
+      jsonPath: .status.url
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: An omni model, served as a graph of stages.
+        required:
+        - spec
+        properties:
+          spec:
+            description: A graph of stages behind one gateway.
+            required:
+            - stages
+            type: object
+            properties:
+              stages:
+                description: The stages, in any order. Their `inputs` must form no cycle.
+                maxItems: 32
+                minItems: 1
+                type: array
+                items:
+                  description: A step of the graph, run by pods of its own.
+                  required:
+                  - name
+                  type: object
+                  properties:
+                    resources:
+                      description: The container's CPU and memory.
+                      type: object
+                      properties:
+                        requests:
+                          description: What the scheduler sets aside.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                        limits:
+                          description: The most that the container may use.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                    podTemplate:
+                      description: Merged last into the pod template, lists by name. The container is `worker`,
+                        or `gateway`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    drainSeconds:
+                      description: How long a leaving pod may go on to finish its requests.
+                      maximum: 86400
+                      minimum: 0
+                      type: integer
+                    replicas:
+                      description: How many pods run the stage.
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                    maxConcurrency:
+                      description: Requests that one replica works on at once. Each engine has a default.
+                      maximum: 65536
+                      minimum: 1
+                      type: integer
+                    stuckSeconds:
+                      description: A replica that has work to compute and shows no progress for this long fails
+                        its liveness probe.
+                      maximum: 86400
+                      minimum: 1
+                      type: integer
+                    gpu:
+                      description: Run on GPU nodes. Unset, the stage runs on the CPU.
+                      type: object
+                      properties:
+                        count:
+                          description: GPUs for each replica.
+                          maximum: 64
+                          minimum: 1
+                          type: integer
+                        resource:
+                          description: The resource that the device plugin offers, such as `nvidia.com/mig-1g.10gb`
+                            or `amd.com/gpu`.
+                          maxLength: 253
+                          pattern: ^[a-z0-9.-]+/[\w.-]+$
+                          type: string
+                        nodeSelector:
+                          description: Labels that the node must have, such as the GPU's product name.
+                          type: object
+                          additionalProperties:
+                            type: string
+                    image:
+                      description: The container image. Unset, the operator picks one for the engine.
+                      maxLength: 1024
+                      pattern: ^\S+$
+                      type: string
+                    env:
+                      description: The container's environment variables.
+                      maxItems: 256
+                      type: array
+                      items:
+                        description: An environment variable, as in a Pod.
+                        required:
+                        - name
+                        type: object
+                        properties:
+                          name:
+                            description: The variable's name.
+                            maxLength: 253
+                            pattern: ^[ -<>-~]+$
+                            type: string
+                          value:
+                            description: Its value.
+                            type: string
+                          valueFrom:
+                            description: Where its value comes from, such as a `secretKeyRef`.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                    name:
+                      description: The stage's name, unique in the pipeline. `request` and `gateway` are taken.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    inputs:
+                      description: The stages that this one reads. `request` is the client's request.
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                    output:
+                      description: What the client gets from this stage. `transcript` is what the user said.
+                      enum:
+                      - text
+                      - audio
+                      - transcript
+                      type: string
+                    accepts:
+                      description: The chunk types that the stage takes; the others pass it by. Each engine has
+                        a default.
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      items:
+                        enum:
+                        - text
+                        - audio
+                        - image
+                        - video
+                        - tensors
+                        - toolCall
+                        - reasoning
+                        - data
+                        type: string
+                    params:
+                      description: Defaults for a request's settings at this stage, such as `temperature` or `voice`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    vllm:
+                      description: Run a model on vLLM.
+                      required:
+                      - model
+                      type: object
+                      properties:
+                        model:
+                          description: A Hugging Face model name, or the path of a folder.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        task:
+                          description: '`chat` answers a conversation. `transcription` turns speech into text.'
+                          enum:
+                          - chat
+                          - transcription
+                          type: string
+                        args:
+                          description: 'Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-`
+                            are the same.'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                    piper:
+                      description: Speak with Piper.
+                      required:
+                      - voice
+                      type: object
+                      properties:
+                        voice:
+                          description: A voice of rhasspy/piper-voices, such as `en_US-ljspeech-medium`, or the
+                            path of an .onnx file.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                    python:
+                      description: Run a class of your own.
+                      required:
+                      - class
+                      type: object
+                      properties:
+                        class:
+                          description: '`module:Class`. Imported from the file''s folder locally; from the image
+                            or ConfigMap in a cluster.'
+                          maxLength: 512
+                          pattern: ^[A-Za-z_][\w.]*:[A-Za-z_][\w.]*$
+                          type: string
+                        options:
+                          description: Keyword arguments for the class.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        configMapRef:
+                          description: A ConfigMap of Python files to import from. Editing it rolls the stage.
+                          required:
+                          - name
+                          type: object
+                          properties:
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                  x-kubernetes-validations:
+                  - rule: '(has(self.vllm) ? 1 : 0) + (has(self.piper) ? 1 : 0) + (has(self.python) ? 1 : 0) >=
+                      1'
+                    messageExpression: '"stage ''%s'' has no engine; set one of vllm, piper, python".format([self.name])'
+                  - rule: '(has(self.vllm) ? 1 : 0) + (has(self.piper) ? 1 : 0) + (has(self.python) ? 1 : 0) <=
+                      1'
+                    messageExpression: '"stage ''%s'' has more than one engine; keep one of vllm, piper, python".format([self.name])'
+                  - rule: '!(self.name in [''request'', ''gateway''])'
+                    messageExpression: '"''%s'' is reserved; give the stage another name".format([self.name])'
+                    fieldPath: .name
+                  - rule: '!has(self.inputs) || !(self.name in self.inputs)'
+                    messageExpression: '"stage ''%s'' reads itself: its inputs form a cycle".format([self.name])'
+                    fieldPath: .inputs
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-validations:
+                - rule: self.exists(s, has(s.output))
+                  message: no stage has an `output`; set it on those that answer the client
+                - rule: '!self.exists(s, has(s.inputs) && s.inputs.exists(i, i != ''request'' && !self.exists(t,
+                    t.name == i)))'
+                  messageExpression: '"stage ''%s'', inputs: unknown input ''%s''; use a stage''s name or ''request''".format([self.filter(s,
+                    has(s.inputs) && s.inputs.exists(i, i != ''request'' && !self.exists(t, t.name == i)))[0].name,
+                    self.map(s, has(s.inputs) && s.inputs.exists(i, i != ''request'' && !self.exists(t, t.name ==
+                    i)), s.inputs.filter(i, i != ''request'' && !self.exists(t, t.name == i))[0])[0]])'
+                - rule: '!self.exists(s, has(s.output) && self.exists(t, t.name != s.name && has(t.output) && t.output
+                    == s.output))'
+                  messageExpression: '"stage ''%s'', output: another stage has the same output; join the two in
+                    one stage".format([self.filter(s, has(s.output) && self.exists(t, t.name != s.name && has(t.output)
+                    && t.output == s.output))[0].name])'
+              servedModelNames:
+                description: 'What clients put in `model`. Default: the pipeline''s name.'
+                maxItems: 64
+                minItems: 1
+                type: array
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+              routes:
+                description: Where speech and transcription requests enter and leave.
+                type: object
+                properties:
+                  speech:
+                    description: The stages that serve /v1/audio/speech.
+                    required:
+                    - from
+                    - to
+                    type: object
+                    properties:
+                      from:
+                        description: The stage that gets the client's input.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      to:
+                        description: The stage whose chunks are the answer.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                  transcription:
+                    description: The stages that serve /v1/audio/transcriptions.
+                    required:
+                    - from
+                    - to
+                    type: object
+                    properties:
+                      from:
+                        description: The stage that gets the client's input.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      to:
+                        description: The stage whose chunks are the answer.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+              stageDefaults:
+                description: Settings for every stage. A stage's own win; maps and `env` are merged.
+                type: object
+                properties:
+                  resources:
+                    description: The container's CPU and memory.
+                    type: object
+                    properties:
+                      requests:
+                        description: What the scheduler sets aside.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      limits:
+                        description: The most that the container may use.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                  podTemplate:
+                    description: Merged last into the pod template, lists by name. The container is `worker`, or
+                      `gateway`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  drainSeconds:
+                    description: How long a leaving pod may go on to finish its requests.
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    description: How many pods run the stage.
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  maxConcurrency:
+                    description: Requests that one replica works on at once. Each engine has a default.
+                    maximum: 65536
+                    minimum: 1
+                    type: integer
+                  stuckSeconds:
+                    description: A replica that has work to compute and shows no progress for this long fails its
+                      liveness probe.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  gpu:
+                    description: Run on GPU nodes. Unset, the stage runs on the CPU.
+                    type: object
+                    properties:
+                      count:
+                        description: GPUs for each replica.
+                        maximum: 64
+                        minimum: 1
+                        type: integer
+                      resource:
+                        description: The resource that the device plugin offers, such as `nvidia.com/mig-1g.10gb`
+                          or `amd.com/gpu`.
+                        maxLength: 253
+                        pattern: ^[a-z0-9.-]+/[\w.-]+$
+                        type: string
+                      nodeSelector:
+                        description: Labels that the node must have, such as the GPU's product name.
+                        type: object
+                        additionalProperties:
+                          type: string
+                  image:
+                    description: The container image. Unset, the operator picks one for the engine.
+                    maxLength: 1024
+                    pattern: ^\S+$
+                    type: string
+                  env:
+                    description: The container's environment variables.
+                    maxItems: 256
+                    type: array
+                    items:
+                      description: An environment variable, as in a Pod.
+                      required:
+                      - name
+                      type: object
+                      properties:
+                        name:
+                          description: The variable's name.
+                          maxLength: 253
+                          pattern: ^[ -<>-~]+$
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                        valueFrom:
+                          description: Where its value comes from, such as a `secretKeyRef`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+              gateway:
+                description: The pods that serve OpenAI's API and route to the stages.
+                type: object
+                properties:
+                  resources:
+                    description: The container's CPU and memory.
+                    type: object
+                    properties:
+                      requests:
+                        description: What the scheduler sets aside.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      limits:
+                        description: The most that the container may use.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                  podTemplate:
+                    description: Merged last into the pod template, lists by name. The container is `worker`, or
+                      `gateway`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  drainSeconds:
+                    description: How long a leaving pod may go on to finish its requests.
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
+                  replicas:
+                    description: How many pods run the gateway.
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  service:
+                    description: The Service in front of the gateway.
+                    type: object
+                    properties:
+                      type:
+                        description: The Service's type.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                      port:
+                        description: The Service's port.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      annotations:
+                        description: Annotations for the Service, such as a cloud load balancer's.
+                        type: object
+                        additionalProperties:
+                          type: string
+                  queueTimeoutSeconds:
+                    description: How long a request may wait for a free slot at one stage.
+                    maximum: 86400
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                  requestTimeoutSeconds:
+                    description: How long a request may take in all.
+                    maximum: 86400
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+          status:
+            description: What the operator last saw.
+            type: object
+            properties:
+              observedGeneration:
+                description: The `metadata.generation` that the operator last looked at.
+                type: integer
+              conditions:
+                description: '`Ready`, `Progressing` and `Degraded`.'
+                type: array
+                items:
+                  description: One aspect of the pipeline's state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: '`Ready`: able to serve. `Progressing`: moving to the spec. `Degraded`: needs
+                        your attention.'
+                      enum:
+                      - Ready
+                      - Progressing
+                      - Degraded
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: One of a fixed set of words, for programs.
+                      type: string
+                    message:
+                      description: What is going on and what to do, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that this was judged from.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              stages:
+                description: A row for each stage that runs, also one that is on its way out.
+                type: array
+                items:
+                  description: The pods of one stage, or of the gateway.
+                  required:
+                  - name
+                  - deployment
+                  - revision
+                  - replicas
+                  - readyReplicas
+                  - updatedReplicas
+                  type: object
+                  properties:
+                    name:
+                      description: The stage's name.
+                      type: string
+                    deployment:
+                      description: The Deployment that runs it.
+                      type: string
+                    revision:
+                      description: The `omnistage.io/revision` label of its up-to-date pods.
+                      type: string
+                    replicas:
+                      description: Pods wanted.
+                      type: integer
+                    readyReplicas:
+                      description: Pods that are ready, of any revision.
+                      type: integer
+                    updatedReplicas:
+                      description: Pods of the newest revision, ready or not.
+                      type: integer
+                    reason:
+                      description: Why a pod cannot run, if one cannot.
+                      type: string
+                    message:
+                      description: The cause, and what to do.
+                      type: string
+              gateway:
+                description: The gateway's pods.
+                required:
+                - name
+                - deployment
+                - revision
+                - replicas
+                - readyReplicas
+                - updatedReplicas
+                type: object
+                properties:
+                  name:
+                    description: The stage's name.
+                    type: string
+                  deployment:
+                    description: The Deployment that runs it.
+                    type: string
+                  revision:
+                    description: The `omnistage.io/revision` label of its up-to-date pods.
+                    type: string
+                  replicas:
+                    description: Pods wanted.
+                    type: integer
+                  readyReplicas:
+                    description: Pods that are ready, of any revision.
+                    type: integer
+                  updatedReplicas:
+                    description: Pods of the newest revision, ready or not.
+                    type: integer
+                  reason:
+                    description: Why a pod cannot run, if one cannot.
+                    type: string
+                  message:
+                    description: The cause, and what to do.
+                    type: string
+              readyStages:
+                description: Stages with a ready pod, out of all, such as `2/3`.
+                type: string
+              url:
+                description: The base URL for OpenAI clients inside the cluster.
+                type: string

@@ -1,0 +1,70 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "omnistage.name" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "omnistage.labels" . | nindent 4 }}
+{{- /* One Role for each watched namespace, or one ClusterRole, here written as the namespace "". */}}
+{{- range $namespace := .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ include "omnistage.roleName" $ | quote }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "omnistage.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [omnistage.io]
+    resources: [omnipipelines]
+    verbs: [get, list, watch]
+  - apiGroups: [omnistage.io]
+    resources: [omnipipelines/status]
+    verbs: [patch]
+  # Some clusters ask for this before an owner reference may block its owner's deletion.
+  - apiGroups: [omnistage.io]
+    resources: [omnipipelines/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [configmaps, serviceaccounts, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  # For the status, and to know which ConfigMaps and stages are still in use.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Held only to be granted to gateways: without `escalate` and `bind`, one can grant only what one has.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ include "omnistage.roleName" $ | quote }}
+  {{- with $namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "omnistage.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "omnistage.roleName" $ | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "omnistage.name" $ | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

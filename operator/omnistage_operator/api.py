@@ -1,0 +1,120 @@
+"""The API server, spoken to in plain JSON through the `kubernetes` client's connection and credentials."""
+
+import json
+from typing import Any
+
+import kubernetes
+
+from omnistage_operator.kinds import PIPELINE, Kind, Object, kind_of
+
+FIELD_MANAGER = "omnistage-operator"
+_TIMEOUTS = (5, 30)  # to connect, and to read
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status, self.message = status, message
+
+    @property
+    def is_refusal(self) -> bool:
+        """The object is at fault, so asking again at once will not help."""
+        # Server-side apply answers an unknown field or a wrong type with a 500.
+        return self.status in (400, 403, 413, 422) or "failed to create typed patch object" in self.message
+
+
+class Api:
+    """Blocking, and safe to share between threads."""
+
+    def __init__(self) -> None:
+        try:
+            kubernetes.config.load_incluster_config()
+        except kubernetes.config.ConfigException:
+            kubernetes.config.load_kube_config()
+        self._client = kubernetes.client.ApiClient()
+
+    def serves(self, kind: Kind) -> bool:
+        """Whether discovery lists the kind."""
+        groups = self._call("GET", "/apis")["groups"]
+        if not any(group["name"] == kind.group for group in groups):
+            return False
+        resources = self._call("GET", f"/apis/{kind.api_version}")["resources"]
+        return any(resource["name"] == kind.plural for resource in resources)
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        try:
+            return self._call("GET", _path(kind, namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def find(self, kind: Kind, namespace: str, selector: str) -> list[Object]:
+        items = self._call("GET", _path(kind, namespace), query={"labelSelector": selector})["items"]
+        return [item | {"apiVersion": kind.api_version, "kind": kind.name} for item in items]
+
+    def create(self, obj: Object) -> None:
+        self._call("POST", _path(kind_of(obj), obj["metadata"]["namespace"]), body=obj)
+
+    def apply(self, obj: Object, *, dry_run: bool = False) -> Object:
+        query = {"fieldManager": FIELD_MANAGER, "force": "true", "fieldValidation": "Strict"}
+        query |= {"dryRun": "All"} if dry_run else {}
+        # JSON is YAML, and leaves no doubt about what is a string.
+        return self._call("PATCH", _path_of(obj), query, json.dumps(obj), "application/apply-patch+yaml")
+
+    def delete(self, obj: Object) -> None:
+        """Deletes this very object, never another that has taken its name."""
+        options = {"preconditions": {"uid": obj["metadata"]["uid"]}, "propagationPolicy": "Background"}
+        try:
+            self._call("DELETE", _path_of(obj), body=options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def set_status(self, pipeline: Object, status: Object) -> None:
+        metadata = pipeline["metadata"]
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        path = f"{_path(PIPELINE, metadata['namespace'], metadata['name'])}/status"
+        self._call("PATCH", path, {"fieldManager": FIELD_MANAGER}, patch, "application/json-patch+json")
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+    ) -> Object:
+        request = self._client.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = self._client.call_api(*request, _request_timeout=_TIMEOUTS)
+        content = response.read()
+        if response.status >= 300:
+            raise ApiError(response.status, _message_in(content))
+        answer: Object = json.loads(content)
+        return answer
+
+
+def _path(kind: Kind, namespace: str, name: str | None = None) -> str:
+    path = f"/{'apis' if kind.group else 'api'}/{kind.api_version}/namespaces/{namespace}/{kind.plural}"
+    return f"{path}/{name}" if name else path
+
+
+def _path_of(obj: Object) -> str:
+    return _path(kind_of(obj), obj["metadata"]["namespace"], obj["metadata"]["name"])
+
+
+def _message_in(content: bytes) -> str:
+    try:
+        return str(json.loads(content)["message"])
+    except (ValueError, KeyError, TypeError):
+        return content[:500].decode(errors="replace")

@@ -1,0 +1,89 @@
+"""Brings live objects in line with rendered ones: all of them or, if one would be refused, none."""
+
+from collections.abc import Sequence
+from threading import Lock
+
+from omnistage.spec.base import GATEWAY
+from omnistage_operator.api import Api, ApiError
+from omnistage_operator.kinds import ROLE_BINDING, Object, kind_of, title_of
+from omnistage_operator.names import digest
+from omnistage_operator.observed import is_controlled_by, stage_of
+from omnistage_operator.problems import Problem
+
+# Apply has no "create only", and two pipelines can want one name (`a-b`/`c` and `a`/`b-c`) at one moment.
+_CREATING = Lock()
+
+
+class Applier:
+    """For one pipeline. It remembers what it found in order, so that a settled pipeline costs only reads."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._in_order: set[str] = set()
+
+    def apply(self, rendered: Sequence[Object], owned: Sequence[Object]) -> list[Object]:
+        """Returns the objects that it wrote, as they now are. Raises `Problem`."""
+        known = {title_of(obj): obj for obj in owned}
+        pairs = [(obj, known.get(title_of(obj)) or self._look_up(obj)) for obj in rendered]
+        changes: list[tuple[Object, Object | None]] = []
+        in_order = set()
+        for obj, live in pairs:
+            if live is None:
+                # A binding cannot be tried before its Role exists. It holds nothing of the user's.
+                if obj["kind"] != ROLE_BINDING.name:
+                    self._send(obj, None, dry_run=True)
+                changes.append((obj, live))
+            elif (mark := _mark(obj, live)) in self._in_order or self._changes_nothing(obj, live):
+                in_order.add(mark)
+            else:
+                changes.append((obj, live))
+        self._in_order = in_order
+        written = []
+        for obj, live in changes:
+            written.append(self._send(obj, live) if live else self._create(obj))
+            self._in_order.add(_mark(obj, written[-1]))
+        return written
+
+    def _changes_nothing(self, obj: Object, live: Object) -> bool:
+        """Only the API server knows its defaults and how it spells a quantity, so it does the comparing."""
+        return _content(self._send(obj, live, dry_run=True)) == _content(live)
+
+    def _create(self, obj: Object) -> Object:
+        with _CREATING:
+            return self._send(obj, self._look_up(obj))
+
+    def _look_up(self, obj: Object) -> Object | None:
+        """By name, which finds someone else's object, and one of ours that has lost its labels."""
+        metadata = obj["metadata"]
+        live = self._api.get(kind_of(obj), metadata["namespace"], metadata["name"])
+        if live and not is_controlled_by(live, metadata["ownerReferences"][0]["uid"]):
+            owners = [f"{ref['kind']} {ref['name']!r}" for ref in live["metadata"].get("ownerReferences", [])]
+            whose = f"belongs to {owners[0]}" if owners else "is not this pipeline's"
+            advice = "delete it, or rename the pipeline or the stage"
+            raise Problem("NameConflict", f"{_who(obj)}: {title_of(obj)} exists and {whose}; {advice}")
+        return live
+
+    def _send(self, obj: Object, live: Object | None, *, dry_run: bool = False) -> Object:
+        if live:  # with its UID, the write fails if another object has taken the name meanwhile
+            obj = obj | {"metadata": obj["metadata"] | {"uid": live["metadata"]["uid"]}}
+        try:
+            return self._api.apply(obj, dry_run=dry_run)
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            message = f"{_who(obj)}: the API server refuses {title_of(obj)}: {error.message}"
+            raise Problem("ObjectRefused", f"{message}; correct the field that it comes from") from None
+
+
+def _who(obj: Object) -> str:
+    return "the gateway" if stage_of(obj) == GATEWAY else f"stage {stage_of(obj)!r}"
+
+
+def _content(live: Object) -> Object:
+    """What apply can change."""
+    metadata = {key: live["metadata"].get(key) for key in ("uid", "labels", "annotations", "ownerReferences")}
+    return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
+
+
+def _mark(obj: Object, live: Object) -> str:
+    return digest([obj, _content(live)])

@@ -1,0 +1,46 @@
+"""The kinds of object that the operator reads and writes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from omnistage.spec.base import GROUP, KIND, PLURAL, VERSION
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    group: str
+    version: str
+    plural: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+PIPELINE = Kind(KIND, GROUP, VERSION, PLURAL)
+CONFIG_MAP = Kind("ConfigMap", "", "v1", "configmaps")
+SERVICE_ACCOUNT = Kind("ServiceAccount", "", "v1", "serviceaccounts")
+ROLE = Kind("Role", "rbac.authorization.k8s.io", "v1", "roles")
+ROLE_BINDING = Kind("RoleBinding", "rbac.authorization.k8s.io", "v1", "rolebindings")
+SERVICE = Kind("Service", "", "v1", "services")
+DEPLOYMENT = Kind("Deployment", "apps", "v1", "deployments")
+REPLICA_SET = Kind("ReplicaSet", "apps", "v1", "replicasets")
+POD = Kind("Pod", "", "v1", "pods")
+EVENT = Kind("Event", "", "v1", "events")
+
+OWNED = (CONFIG_MAP, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, SERVICE, DEPLOYMENT)
+"""Listed, watched, repaired and pruned. A new kind goes here and into the chart's RBAC rules."""
+
+_BY_NAME = {kind.name: kind for kind in (PIPELINE, *OWNED, REPLICA_SET, POD, EVENT)}
+
+
+def kind_of(obj: Object) -> Kind:
+    return _BY_NAME[obj["kind"]]
+
+
+def title_of(obj: Object) -> str:
+    """Unique in a namespace, and what `kubectl get` takes."""
+    return f"{obj['kind'].lower()}/{obj['metadata']['name']}"

@@ -1,0 +1,47 @@
+"""Names, labels and annotations that are valid whatever the pipeline and its stages are called."""
+
+import json
+import re
+from hashlib import sha256
+from typing import Any
+
+from omnistage.spec.base import GROUP, PIPELINE_LABEL, STAGE_LABEL
+
+PIPELINE_ANNOTATION = f"{GROUP}/pipeline"
+"""The pipeline's whole name, which a label may be too short for."""
+STAGES_ANNOTATION = f"{GROUP}/stages"
+"""On a gateway's pod: the stages that its graph needs."""
+
+_MAX_LENGTH = 63
+_SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+
+
+def digest(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def object_name(pipeline: str, stage: str) -> str:
+    """Follows the rules for a Service, which are the strictest, so that one name fits every kind."""
+    name = f"{pipeline}-{stage}"
+    if len(name) <= _MAX_LENGTH and _SERVICE_NAME.fullmatch(name):
+        return name
+    start = pipeline if pipeline[0].isalpha() else f"p{pipeline}"
+    return _with_hash(f"{start[: max(24, 51 - len(stage))]}-{stage}", [pipeline, stage])
+
+
+def pipeline_label(pipeline: str) -> str:
+    return pipeline if len(pipeline) <= _MAX_LENGTH else _with_hash(pipeline, pipeline)
+
+
+def pipeline_selector(pipeline: str) -> str:
+    return f"{PIPELINE_LABEL}={pipeline_label(pipeline)}"
+
+
+def stage_labels(pipeline: str, stage: str) -> dict[str, str]:
+    """What selects a stage's pods. The gateway's have the reserved name `gateway`."""
+    return {PIPELINE_LABEL: pipeline_label(pipeline), STAGE_LABEL: stage}
+
+
+def _with_hash(readable: str, identity: Any) -> str:
+    suffix = f"-{digest(identity)}"
+    return readable.replace(".", "-")[: _MAX_LENGTH - len(suffix)].rstrip("-") + suffix

@@ -1,0 +1,76 @@
+"""What stands in a pipeline's way, in words that say what to do."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from omnistage_operator.kinds import Object
+from omnistage_operator.observed import condition_of, is_ready
+
+Reason = Literal[
+    # The spec cannot be applied.
+    "InvalidSpec",
+    "CodeNotFound",
+    "NameConflict",
+    "ObjectRefused",
+    # A pod cannot run.
+    "PodRefused",
+    "Unschedulable",
+    "ImagePullFailed",
+    "ContainerNotCreated",
+    "OutOfMemory",
+    "Crashing",
+]
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_MAX_CAUSE = 400
+
+
+class Problem(Exception):
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason, self.message = reason, message
+
+
+def pod_problem(deployment: Object, pods: list[Object]) -> Problem | None:
+    """Why a Deployment lacks a pod that it wants, if that is anything but a slow start."""
+    failure = condition_of(deployment, "ReplicaFailure")
+    if failure.get("status") == "True":
+        advice = "check the namespace's quota and Pod Security level"
+        return Problem("PodRefused", f"its pods are refused ({_cause(failure)}); {advice}")
+    waiting = sorted((pod for pod in pods if not is_ready(pod)), key=lambda pod: pod["metadata"]["name"])
+    return next((problem for pod in waiting for problem in _problems_of(pod)), None)
+
+
+def _problems_of(pod: Object) -> Iterator[Problem]:
+    scheduled = condition_of(pod, "PodScheduled")
+    if scheduled.get("reason") == "Unschedulable":
+        advice = "add a node, or ask for less in `gpu` and `resources`"
+        cause = _cause(scheduled).partition(" preemption:")[0]
+        yield Problem("Unschedulable", f"no node fits ({cause}); {advice}")
+    status = pod.get("status", {})
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        if container.get("ready"):
+            continue
+        waiting = container.get("state", {}).get("waiting", {})
+        # The last exit counts while the container starts again too, or the status would flap with each try.
+        ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get(
+            "terminated"
+        )
+        if waiting.get("reason") in _PULL_FAILURES:
+            advice = "check its name and the pull secrets"
+            yield Problem("ImagePullFailed", f"the image {container.get('image')} cannot be pulled; {advice}")
+        elif waiting.get("reason") in ("CreateContainerConfigError", "CreateContainerError"):
+            advice = "check what `env` and `podTemplate` refer to"
+            yield Problem("ContainerNotCreated", f"its container cannot start ({_cause(waiting)}); {advice}")
+        elif ended and ended.get("reason") == "OOMKilled":
+            yield Problem("OutOfMemory", "it ran out of memory; raise `resources.limits.memory`")
+        elif ended:
+            advice = f"see `kubectl logs --previous {pod['metadata']['name']} -c {container['name']}`"
+            yield Problem(
+                "Crashing", f"it exited with code {ended.get('exitCode')} ({_cause(ended)}); {advice}"
+            )
+
+
+def _cause(state: Object) -> str:
+    """The last line, which is where a worker puts its fatal cause."""
+    lines = str(state.get("message") or "").strip().splitlines()
+    return lines[-1][:_MAX_CAUSE] if lines else "no message"

@@ -1,0 +1,49 @@
+"""The objects that stages and the gateway both have."""
+
+from typing import Any
+
+from omnistage.spec.base import API_VERSION, KIND, REVISION_LABEL
+from omnistage.spec.merge import merge
+from omnistage.spec.pipeline import OmniPipeline
+from omnistage_operator.kinds import CONFIG_MAP, DEPLOYMENT, Kind, Object
+from omnistage_operator.names import PIPELINE_ANNOTATION, digest, object_name, stage_labels
+
+
+def owned(kind: Kind, pipeline: OmniPipeline, stage: str, **fields: Any) -> Object:
+    metadata: Object = {
+        "name": object_name(pipeline.name, stage),
+        "labels": stage_labels(pipeline.name, stage) | {"app.kubernetes.io/managed-by": "omnistage"},
+    }
+    if pipeline.metadata.namespace:
+        metadata["namespace"] = pipeline.metadata.namespace
+    if uid := pipeline.metadata.uid:
+        owner = {"apiVersion": API_VERSION, "kind": KIND, "name": pipeline.name, "uid": uid}
+        metadata["ownerReferences"] = [owner | {"controller": True, "blockOwnerDeletion": True}]
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **fields}
+
+
+def config_map(pipeline: OmniPipeline, stage: str, content: Object) -> Object:
+    """Named by its content and never changed, so that an old pod that restarts finds what it started with."""
+    obj = owned(CONFIG_MAP, pipeline, stage, immutable=True, **content)
+    revision = digest(content)
+    obj["metadata"]["name"] += f"-{revision}"
+    obj["metadata"]["labels"][REVISION_LABEL] = revision
+    return obj
+
+
+def deployment(pipeline: OmniPipeline, stage: str, replicas: int, template: Object) -> Object:
+    selector = stage_labels(pipeline.name, stage)
+    revision = {REVISION_LABEL: digest(template)}
+    ours = {"labels": selector | revision, "annotations": {PIPELINE_ANNOTATION: pipeline.name}}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": selector},
+        # Surge first: a revision that never gets ready then takes nothing from the one that serves.
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}},
+        "progressDeadlineSeconds": 3600,
+        "revisionHistoryLimit": 1,
+        "template": merge(template, {"metadata": ours}),
+    }
+    obj = owned(DEPLOYMENT, pipeline, stage, spec=spec)
+    obj["metadata"]["labels"] |= revision
+    return obj

@@ -1,0 +1,75 @@
+"""What all our pods share: they fit the `restricted` Pod Security Standard, on a read-only root."""
+
+from omnistage.spec.configs import HTTP_PORT
+from omnistage.spec.merge import merge
+from omnistage.spec.pods import PodFields, Resources
+from omnistage_operator.images import Images
+from omnistage_operator.kinds import Object
+
+CONFIG_FOLDER = "/etc/omnistage"
+CONFIG_VOLUME = "config"
+_USER_ID = 65532
+_EXIT_SECONDS = 15
+"""Past `drainSeconds`: for the gateway's preStop pause, and for an engine to close."""
+_DAY = 86_400
+
+
+def pod_template(fields: PodFields, config: Object, images: Images, container: Object, pod: Object) -> Object:
+    """`container` and `pod` are laid over the shared parts, and the user's `podTemplate` over it all."""
+    base = {
+        "name": container["name"],
+        "imagePullPolicy": images.pull_policy,
+        "ports": [{"name": "http", "containerPort": HTTP_PORT}],
+        # Liveness starts only once this has passed, so no probe kills a model that is slow to load.
+        "startupProbe": _probe("/readyz", period=1, failures=_DAY),
+        "readinessProbe": _probe("/readyz", period=2, failures=3),
+        "livenessProbe": _probe("/healthz", period=10, failures=3),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [
+            {"name": CONFIG_VOLUME, "mountPath": CONFIG_FOLDER, "readOnly": True},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+    }
+    container = merge(base, container)
+    if resources := _resources(fields.resources):
+        container["resources"] = merge(resources, container.get("resources", {}))
+    spec = {
+        "containers": [container],
+        # A Service named `vllm` would inject VLLM_PORT=tcp://..., which vLLM reads as its own setting.
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": fields.drain_seconds + _EXIT_SECONDS,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER_ID,
+            "runAsGroup": _USER_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumes": [
+            {"name": CONFIG_VOLUME, "configMap": {"name": config["metadata"]["name"]}},
+            {"name": "tmp", "emptyDir": {}},
+        ],
+        "imagePullSecrets": [{"name": name} for name in images.pull_secrets] or None,
+    }
+    template: Object = merge({"spec": merge(spec, pod)}, fields.pod_template or {})
+    return template
+
+
+def _probe(path: str, period: int, failures: int) -> Object:
+    return {
+        "httpGet": {"path": path, "port": "http"},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }
+
+
+def _resources(resources: Resources | None) -> Object:
+    return {
+        side: {name: str(amount).removesuffix(".0") for name, amount in amounts.items()}
+        for side, amounts in (resources.manifest() if resources else {}).items()
+    }

@@ -1,0 +1,64 @@
+"""What the operator reports of a pipeline."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from omnistage.spec.base import Model
+
+ConditionType = Literal["Ready", "Progressing", "Degraded"]
+
+
+class Condition(Model):
+    """One aspect of the pipeline's state."""
+
+    type: ConditionType
+    """`Ready`: able to serve. `Progressing`: moving to the spec. `Degraded`: needs your attention."""
+    status: Literal["True", "False"]
+    """Whether the condition holds."""
+    reason: str
+    """One of a fixed set of words, for programs."""
+    message: str
+    """What is going on and what to do, for people."""
+    observed_generation: int
+    """The `metadata.generation` that this was judged from."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
+
+
+class Row(Model):
+    """The pods of one stage, or of the gateway."""
+
+    name: str
+    """The stage's name."""
+    deployment: str
+    """The Deployment that runs it."""
+    revision: str
+    """The `omnistage.io/revision` label of its up-to-date pods."""
+    replicas: int
+    """Pods wanted."""
+    ready_replicas: int
+    """Pods that are ready, of any revision."""
+    updated_replicas: int
+    """Pods of the newest revision, ready or not."""
+    reason: str | None = None
+    """Why a pod cannot run, if one cannot."""
+    message: str | None = None
+    """The cause, and what to do."""
+
+
+class PipelineStatus(Model):
+    """What the operator last saw."""
+
+    observed_generation: int | None = None
+    """The `metadata.generation` that the operator last looked at."""
+    conditions: list[Condition] = Field(default_factory=list)
+    """`Ready`, `Progressing` and `Degraded`."""
+    stages: list[Row] = Field(default_factory=list)
+    """A row for each stage that runs, also one that is on its way out."""
+    gateway: Row | None = None
+    """The gateway's pods."""
+    ready_stages: str | None = None
+    """Stages with a ready pod, out of all, such as `2/3`."""
+    url: str | None = None
+    """The base URL for OpenAI clients inside the cluster."""
