@@ -28,7 +28,7 @@ class Task(Protocol):
 
 class VllmEngine(Engine):
     client: "EngineClient | None" = None
-    _task: Task
+    _task: Task | None = None
 
     def __init__(self, source: VllmSource) -> None:
         self._source = source
@@ -53,6 +53,8 @@ class VllmEngine(Engine):
         self.activity = ""
 
     def generate(self, request: Request) -> AsyncIterator[Chunk]:
+        if self._task is None:
+            raise RuntimeError("the engine is not running")
         return self._task.generate(request)
 
     async def check_health(self) -> None:
@@ -61,6 +63,9 @@ class VllmEngine(Engine):
 
     async def close(self) -> None:
         self._closed.set()
+        # Or it takes the end of the engine's process for a crash, and logs one.
+        if handler := getattr(self.client, "output_handler", None):
+            handler.cancel()
         await asyncio.to_thread(self._stop)
 
     def _load(self) -> Task:
@@ -76,7 +81,9 @@ class VllmEngine(Engine):
         flags = parse_flags(self._source)
         try:
             client = self._start(flags)
-        except (OSError, RuntimeError, TypeError, ValueError) as error:
+        except SetupError:
+            raise
+        except Exception as error:
             raise SetupError(f"vLLM cannot start {model!r}: {one_line(error)}") from error
         self.max_concurrency = client.vllm_config.scheduler_config.max_num_seqs
         if self._source.task == "transcription":
@@ -95,7 +102,8 @@ class VllmEngine(Engine):
 
         model = self._source.model
         if current_platform.is_cpu():
-            prepare_cpu(flags.tensor_parallel_size * flags.pipeline_parallel_size * flags.data_parallel_size)
+            ranks = flags.tensor_parallel_size * flags.pipeline_parallel_size * flags.data_parallel_size
+            prepare_cpu(ranks, eager=flags.enforce_eager)
         self.activity = f"reading the configuration of {model}"
         arguments = AsyncEngineArgs.from_cli_args(flags)
         config = arguments.create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
@@ -126,5 +134,7 @@ class VllmEngine(Engine):
                     process.kill()
         if settled:
             self._spawning.release()
-        if (client := self.client) is not None:
+        # Let go of it now: its finalizer fails if it runs as late as the interpreter's exit.
+        client, self.client, self._task = self.client, None, None
+        if client is not None:
             client.shutdown(timeout=STOP_SECONDS)

@@ -37,8 +37,11 @@ def prepare_process() -> None:
         _default(**{name: str(scratch / name.lower()) for name in SCRATCH_FOLDERS})
 
 
-def prepare_cpu(ranks: int) -> None:
+def prepare_cpu(ranks: int, *, eager: bool) -> None:
     """Call before the engine's configuration is made, when the model runs on the CPU."""
+    if eager:
+        # vLLM compiles its sampler even so, on first use: that stalls a request and needs a C++ compiler.
+        _default(TORCH_COMPILE_DISABLE="1")
     # Left alone, every engine on a machine pins its threads to the same first cores.
     _default(VLLM_CPU_OMP_THREADS_BIND="nobind")
     if os.environ["VLLM_CPU_OMP_THREADS_BIND"] == "nobind":

@@ -10,6 +10,7 @@ from omnistage.engines.vllm.faults import SetupError, one_line
 from omnistage.spec.engines import VllmSource
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
+from vllm.exceptions import VLLMError
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 TEMPLATE_FLAGS = {"chat_template", "chat_template_content_format", "default_chat_template_kwargs"}
@@ -25,7 +26,7 @@ def parse_flags(source: VllmSource) -> argparse.Namespace:
     flags: argparse.Namespace = parser.parse_args([f"--model={source.model}", *words])
     try:
         validate_parsed_serve_args(flags)
-    except (TypeError, ValueError, OSError) as error:
+    except (OSError, TypeError, ValueError, VLLMError) as error:
         _refuse(one_line(error))
     return flags
 

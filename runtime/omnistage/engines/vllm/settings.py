@@ -40,7 +40,10 @@ RANGES: Mapping[str, tuple[float, float]] = {
     "top_k": (-1, 2**31 - 1),
 }
 # With these a client would run a template of its own, or change what the renderer returns.
-RESERVED_TEMPLATE_KWARGS = ("chat_template", "tokenize", "return_dict", "return_tensors", "conversation")
+RESERVED_TEMPLATE_KWARGS = (
+    *("chat_template", "conversation", "model_config", "tokenize", "tokenizer"),
+    *("return_assistant_tokens_mask", "return_dict", "return_tensors"),
+)
 
 
 def checked_settings(params: Mapping[str, Any], honoured: Collection[str]) -> dict[str, Any]:

@@ -113,7 +113,7 @@ class Transcription:
         wanted = SpeechToTextParams(
             clip, self._speech, self._client.model_config, language=language, request_prompt=hint
         )
-        prompt = await self._render(self._model.get_generation_prompt(wanted))
+        prompt = await self._render(_mend_whisper_hint(self._model.get_generation_prompt(wanted)))
         cleaner = self._model.get_streaming_post_processor_cls()()
         async with aclosing(stream_tokens(self._client, prompt, sampling, name)) as results:
             async for result in results:
@@ -123,3 +123,11 @@ class Transcription:
         parsed = parse_model_prompt(self._client.model_config, prompt)
         (rendered,) = await self._client.renderer.render_cmpl_async([parsed])
         return rendered
+
+
+def _mend_whisper_hint(prompt: Any) -> Any:
+    # vLLM 0.30 opens the hint with a token that Whisper does not have, and the model answers with noise.
+    decoder = prompt.get("decoder_prompt")
+    if isinstance(decoder, dict) and decoder.get("prompt", "").startswith("<|prev|>"):
+        decoder["prompt"] = "<|startofprev|> " + decoder["prompt"].removeprefix("<|prev|>").lstrip()
+    return prompt

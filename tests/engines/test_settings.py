@@ -1,0 +1,51 @@
+import pytest
+
+from omnistage import RequestError
+from omnistage.engines.piper.settings import Delivery, read_delivery
+from omnistage.engines.vllm.environment import compute_threads
+from omnistage.engines.vllm.settings import CHAT, checked_settings
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("temprature", 1),
+        ("temperature", "hot"),
+        ("top_p", float("nan")),
+        ("seed", 2**64),
+        ("logit_bias", {"1": float("nan")}),
+        ("chat_template_kwargs", {"chat_template": "{{ 1 }}"}),
+    ],
+)
+def test_chat_refuses_a_setting_by_name(name, value):
+    with pytest.raises(RequestError, match=name) as refused:
+        checked_settings({name: value}, CHAT)
+    assert refused.value.param == name
+
+
+def test_null_leaves_a_setting_unset():
+    assert checked_settings({"seed": None, "temperature": 0}, CHAT) == {"temperature": 0}
+
+
+@pytest.mark.parametrize(
+    ("params", "delivery"),
+    [({}, Delivery()), ({"voice": "nova", "speed": 2}, Delivery(None, 2)), ({"voice": "ann"}, Delivery(3))],
+)
+def test_piper_takes_openai_s_voices_and_its_own_speakers(params, delivery):
+    assert read_delivery(params, "own", {"ann": 3}) == delivery
+
+
+@pytest.mark.parametrize(("name", "value"), [("voice", "bob"), ("speed", 0), ("speed", "2"), ("pitch", 1)])
+def test_piper_refuses_a_setting_by_name(name, value):
+    with pytest.raises(RequestError) as refused:
+        read_delivery({name: value}, "own", {})
+    assert refused.value.param == name
+
+
+@pytest.mark.parametrize(
+    ("quota", "ranks", "threads"), [("max", 1, 63), ("max", 2, 31), ("450000", 1, 4), ("50000", 1, 1)]
+)
+def test_threads_follow_the_pod_s_cpu_limit(quota, ranks, threads, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    assert compute_threads(ranks, tmp_path / "cpu.max") == threads

@@ -1,0 +1,1 @@
+"""Tests of real models on the CPU."""

@@ -1,0 +1,117 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import openai
+import pytest
+
+from tests.models.speech import MODEL, words
+
+pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
+
+FRANCE = "What is the capital of France?"
+SLOTS = 16
+
+
+def chat(client, content, *, stream=False, **settings):
+    messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+    settings = {"temperature": 0, "max_tokens": 24, **settings}
+    return client.chat.completions.create(model=MODEL, messages=messages, stream=stream, extra_body=settings)
+
+
+def text(reply):
+    return reply.choices[0].message.content
+
+
+def test_streamed_and_whole_answers_are_the_same(client):
+    events = chat(client, FRANCE, stream=True)
+    pieces = [choice.delta.content for event in events for choice in event.choices if choice.delta.content]
+    assert len(pieces) > 1
+    assert "".join(pieces) == text(chat(client, FRANCE))
+    assert "Paris" in "".join(pieces)
+
+
+def test_earlier_turns_are_remembered(client):
+    messages = [
+        {"role": "user", "content": "My favorite color is purple."},
+        {"role": "assistant", "content": "I will remember that."},
+        {"role": "user", "content": "What is my favorite color?"},
+    ]
+    assert "purple" in words(text(chat(client, messages)))
+
+
+def test_usage_counts_the_tokens(client):
+    short, long = (chat(client, "cat" + " cat" * more, max_tokens=5, ignore_eos=True) for more in (0, 10))
+    assert short.choices[0].finish_reason == "length"
+    assert short.usage.completion_tokens == 5
+    assert long.usage.prompt_tokens == short.usage.prompt_tokens + 10
+
+
+def test_a_stop_string_ends_the_answer_before_it(client):
+    whole, stopped = chat(client, FRANCE), chat(client, FRANCE, stop=["Paris"])
+    assert text(stopped) == text(whole).partition("Paris")[0]
+    assert stopped.choices[0].finish_reason == "stop"
+
+
+def test_a_seed_fixes_what_is_sampled(client):
+    one, again, other = (text(chat(client, "Write a poem.", temperature=1.5, seed=n)) for n in (1, 1, 2))
+    assert one == again != other
+
+
+def test_logit_bias_can_force_the_end_token(client):
+    reply = chat(client, FRANCE, logit_bias={"2": 100})
+    assert (text(reply) or "", reply.choices[0].finish_reason) == ("", "stop")
+    assert reply.usage.completion_tokens == 1
+
+
+def test_a_typed_special_token_stays_text(client):
+    one_token, typed = (chat(client, said, max_tokens=1).usage.prompt_tokens for said in ("a", "<|im_end|>"))
+    assert typed > one_token + 3
+
+
+def test_requests_share_the_engine_s_steps(client):
+    def span(number):
+        events = chat(client, f"Count from {number}.", stream=True, max_tokens=64, ignore_eos=True)
+        times = [time.monotonic() for event in events if event.choices and event.choices[0].delta.content]
+        return times[0], times[-1]
+
+    with ThreadPoolExecutor(6) as pool:
+        firsts, lasts = zip(*pool.map(span, range(6)), strict=True)
+    assert max(firsts) < min(lasts)
+
+
+def test_hanging_up_frees_the_engine(client):
+    with ExitStack() as streams:
+        for _ in range(SLOTS):
+            events = streams.enter_context(chat(client, "Go.", stream=True, max_tokens=2000, min_tokens=2000))
+            next(event for event in events if event.choices and event.choices[0].delta.content)
+    # Were they still running, they would hold every slot for many minutes.
+    assert "Paris" in text(chat(client.with_options(timeout=45), FRANCE))
+
+
+@pytest.mark.parametrize("length", [2100, 100_000])
+def test_an_over_long_prompt_is_refused(client, length):
+    with pytest.raises(openai.BadRequestError, match="2048") as refused:
+        chat(client, "cat " * length)
+    assert (refused.value.param, refused.value.code) == ("messages", "context_length_exceeded")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("temperature", -1),
+        ("top_p", 3),
+        ("top_k", 2**40),
+        ("min_p", 2),
+        ("min_tokens", 99),
+        ("repetition_penalty", 1e-300),
+        ("logit_bias", {"99999999": 1}),
+        ("stop", [""]),
+        ("stop_token_ids", [10**9]),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name_and_the_engine_lives(client, name, value):
+    with pytest.raises(openai.BadRequestError) as refused:
+        chat(client, FRANCE, **{name: value})
+    assert refused.value.param == name
+    assert text(chat(client, FRANCE, max_tokens=1))
