@@ -110,5 +110,7 @@ class Cluster:
         )
         if check and result.returncode:
             command = shlex.join([program, *words])
-            raise CommandError(f"`{command}` exited with {result.returncode}:\n{result.stdout}{result.stderr}")
+            raise CommandError(
+                f"`{command}` exited with {result.returncode}:\n{result.stdout}{result.stderr}"
+            )
         return result

@@ -61,7 +61,11 @@ class Credentials:
         path.write_text(json.dumps(config))
 
     def _issue(
-        self, name: str, subject: str, issuer: _Issuer | None = None, hosts: list[x509.GeneralName] | None = None
+        self,
+        name: str,
+        subject: str,
+        issuer: _Issuer | None = None,
+        hosts: list[x509.GeneralName] | None = None,
     ) -> _Issuer:
         key = ec.generate_private_key(ec.SECP256R1())
         identity = x509.Name.from_rfc4514_string(subject)
@@ -99,6 +103,8 @@ class Credentials:
         pem = serialization.Encoding.PEM
         self.certificate(name).write_bytes(builder.sign(issuer_key, hashes.SHA256()).public_bytes(pem))
         self.key(name).write_bytes(
-            key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+            key.private_bytes(
+                pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+            )
         )
         return identity, key

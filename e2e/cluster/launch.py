@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -46,9 +45,9 @@ def _namespaces(state: Path) -> Iterator[Door]:
     isolation = ["--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
     with theirs, (state / "agent.log").open("w") as log:
         process = subprocess.Popen(
-            [tool("unshare"), *isolation, sys.executable, "-m", "e2e.cluster.inside", state],
+            [str(tool("unshare")), *isolation, sys.executable, "-m", "e2e.cluster.inside", str(state)],
             cwd=CHECKOUT,
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=log,
             stderr=log,
             start_new_session=True,
@@ -73,7 +72,7 @@ def _namespaces(state: Path) -> Iterator[Door]:
 
 
 def _log_tails(state: Path) -> str:
-    return os.linesep.join(
+    return "\n".join(
         f"--- {log.name}\n{log.read_text(errors='replace')[-2000:]}" for log in sorted(state.glob("*.log"))
     )
 

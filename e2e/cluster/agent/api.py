@@ -49,7 +49,9 @@ class Api:
     async def request(self, method: str, path: str, body: Object | None = None) -> Object:
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         try:
-            async with self._session.request(method, path, json=body, headers={"Content-Type": kind}) as reply:
+            async with self._session.request(
+                method, path, json=body, headers={"Content-Type": kind}
+            ) as reply:
                 is_json = reply.content_type == "application/json"
                 answer: Object = await reply.json() if is_json else {"message": await reply.text()}
         except (aiohttp.ClientError, TimeoutError) as error:

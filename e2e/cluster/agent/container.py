@@ -41,7 +41,7 @@ class Container:
         self._pod = pod
         self._spec = spec
         self._restart_policy = restart_policy
-        self._folder = pod.folder / "containers" / self.name
+        self._folder: Path = pod.folder / "containers" / self.name
         self._folder.mkdir(parents=True)
 
     @property

@@ -31,7 +31,10 @@ _CONTAINER = {
     **_any("terminationMessagePath terminationMessagePolicy"),
     "resources": _any("requests limits"),
     "ports": _any("name containerPort protocol"),
-    "env": {**_any("name value"), "valueFrom": _any("fieldRef resourceFieldRef configMapKeyRef secretKeyRef")},
+    "env": {
+        **_any("name value"),
+        "valueFrom": _any("fieldRef resourceFieldRef configMapKeyRef secretKeyRef"),
+    },
     "volumeMounts": _any("name mountPath readOnly subPath"),
     "startupProbe": _PROBE,
     "readinessProbe": _PROBE,
@@ -60,7 +63,10 @@ _POD = {
     "volumes": {
         **_any("name configMap secret downwardAPI"),
         "emptyDir": {"medium": ("Memory",), "sizeLimit": ANY},
-        "projected": {"defaultMode": ANY, "sources": _any("configMap secret downwardAPI serviceAccountToken")},
+        "projected": {
+            "defaultMode": ANY,
+            "sources": _any("configMap secret downwardAPI serviceAccountToken"),
+        },
     },
 }
 

@@ -135,7 +135,9 @@ class Pod:
             patch = {"metadata": {"uid": self._uid}, "status": self._status()}
             await self._api.insist("PATCH", f"{self._path}/status", patch)
             while self._warnings:
-                await self._api.insist("POST", self.references.path("events"), self._event(*self._warnings.pop(0)))
+                await self._api.insist(
+                    "POST", self.references.path("events"), self._event(*self._warnings.pop(0))
+                )
         except ApiError as error:
             log.warning("Could not report on %s/%s: %s", self.namespace, self.name, error)
 
@@ -148,7 +150,11 @@ class Pod:
             "Ready": ready,
         }.items():
             if self._conditions.get(kind, {}).get("status") != str(holds):
-                self._conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": timestamp()}
+                self._conditions[kind] = {
+                    "type": kind,
+                    "status": str(holds),
+                    "lastTransitionTime": timestamp(),
+                }
         status = {
             "phase": "Running" if all(container.runs for container in self.containers) else "Pending",
             "conditions": list(self._conditions.values()),
@@ -165,7 +171,12 @@ class Pod:
     def _event(self, reason: str, message: str) -> Object:
         return {
             "metadata": {"generateName": f"{self.name}-"},
-            "involvedObject": {"kind": "Pod", "namespace": self.namespace, "name": self.name, "uid": self._uid},
+            "involvedObject": {
+                "kind": "Pod",
+                "namespace": self.namespace,
+                "name": self.name,
+                "uid": self._uid,
+            },
             "type": "Warning",
             "reason": reason,
             "message": message,

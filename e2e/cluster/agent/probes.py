@@ -40,7 +40,9 @@ class Prober:
                     code = await self.sandbox.execute(action["exec"]["command"])
                     return f"the command exited with {code}" if code else None
                 elif "tcpSocket" in action:
-                    _, writer = await asyncio.open_connection(str(self.address), self._port(action["tcpSocket"]))
+                    _, writer = await asyncio.open_connection(
+                        str(self.address), self._port(action["tcpSocket"])
+                    )
                     writer.close()
                 else:
                     return await self._get(action["httpGet"])

@@ -35,7 +35,9 @@ class References:
             raise ConfigError(str(error)) from None
         plain = {} if kind == "secret" else item.get("data", {})
         encoded = item.get("data" if kind == "secret" else "binaryData", {})
-        return {k: v.encode() for k, v in plain.items()} | {k: base64.b64decode(v) for k, v in encoded.items()}
+        return {k: v.encode() for k, v in plain.items()} | {
+            k: base64.b64decode(v) for k, v in encoded.items()
+        }
 
     def downward(self, source: Object, container: str = "") -> str:
         """The value of a `fieldRef` or `resourceFieldRef`."""
@@ -60,5 +62,9 @@ class References:
         section, name = reference["resource"].split(".", 1)
         amount = owner["resources"].get(section, {}).get(name)
         if amount is None and section == "limits":
-            raise ConfigError(f"The test node agent does not implement a resourceFieldRef to unset limits.{name}.")
-        return str(math.ceil(parse_quantity(amount or 0) / (parse_quantity(reference.get("divisor", 1)) or 1)))
+            raise ConfigError(
+                f"The test node agent does not implement a resourceFieldRef to unset limits.{name}."
+            )
+        return str(
+            math.ceil(parse_quantity(amount or 0) / (parse_quantity(reference.get("divisor", 1)) or 1))
+        )

@@ -46,7 +46,7 @@ class Sandbox:
     async def start(cls, launch: Launch, network: PodNetwork, log: Path) -> "Sandbox":
         reader, writer = os.pipe()
         with os.fdopen(reader, "rb") as info:
-            with os.fdopen(writer, "wb"), log.open("wb") as output:
+            with os.fdopen(writer, "wb"), log.open("ab") as output:
                 process = await asyncio.create_subprocess_exec(
                     *network.enter,
                     tool("bwrap"),

@@ -29,7 +29,7 @@ class Volumes:
     def __init__(self, references: References, folder: Path) -> None:
         self._references = references
         self._folder = folder
-        shm = {"name": DEFAULT_SHM, "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}}
+        shm: Object = {"name": DEFAULT_SHM, "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}}
         self._specs = {volume["name"]: volume for volume in [*references.pod["spec"].get("volumes", []), shm]}
         self._written: dict[str, Files] = {}
         self._tokens: dict[str, tuple[bytes, float]] = {}
