@@ -57,6 +57,8 @@ class PiperEngine(Engine):
         self.activity = f"fetching {self._voice}"
         model, config = find_voice(self._voice)
         self.activity = f"loading {self._voice}"
+        # Read at import. Without it ONNX Runtime keeps a device id and reports its use to Microsoft.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         from omnistage.engines.piper.synthesis import Synthesizer
 
         return Synthesizer(model, config, self._threads)

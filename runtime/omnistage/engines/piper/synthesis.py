@@ -21,7 +21,6 @@ class Synthesizer:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        onnxruntime.disable_telemetry_events()
         self._voice = PiperVoice(
             session=onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"]),
             config=PiperConfig.from_dict(json.loads(config.read_text(encoding="utf-8"))),

@@ -1,6 +1,7 @@
 """The life of a vLLM engine: started off the loop, watched, and ended with its subprocesses."""
 
 import asyncio
+import gc
 import multiprocessing
 import threading
 import time
@@ -138,3 +139,5 @@ class VllmEngine(Engine):
         client, self.client, self._task = self.client, None, None
         if client is not None:
             client.shutdown(timeout=STOP_SECONDS)
+            del client
+            gc.collect()

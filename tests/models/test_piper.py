@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from omnistage import Request, Text
+from omnistage.engines import piper
+from omnistage.engines.piper.voices import find_voice
+from omnistage.spec.engines import PiperSource
+
+pytestmark = pytest.mark.models
+
+VOICE = "en_US-ljspeech-medium"
+START = """
+import asyncio, sys
+from omnistage.engines import piper
+from omnistage.spec.engines import PiperSource
+asyncio.run(piper.create(PiperSource(voice=sys.argv[1])).setup())
+"""
+
+
+async def test_each_sentence_is_one_chunk_spoken_before_the_next_is_read():
+    events = []
+
+    async def text():
+        for piece in ["Dr. Lee is", " here. It", " is 3.5 km"]:
+            events.append("read")
+            yield Text(piece)
+
+    engine = piper.create(PiperSource(voice=VOICE))
+    await engine.setup()
+    async for audio in engine.generate(Request(id="test", input=text())):
+        assert audio.seconds > 0.5
+        events.append("spoke")
+    await engine.close()
+    assert events == ["read", "read", "spoke", "read", "spoke"]
+
+
+def test_a_voice_loads_from_a_path_and_leaves_no_telemetry(tmp_path):
+    model, _ = find_voice(VOICE)
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    subprocess.run([sys.executable, "-c", START, model], env=environment, check=True, timeout=100)
+    assert list(tmp_path.iterdir()) == []
