@@ -1,5 +1,6 @@
 """Reads pipelines from YAML, keeping the line of every field."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,15 @@ MAX_FILE_BYTES = 8 << 20
 _MAX_VALUES = 200_000  # once anchors are expanded
 _MAX_DEPTH = 64
 _TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, as kubectl does. PyYAML alone wants a dot and a signed exponent."""
+
+
+_Loader.add_implicit_resolver(
+    f"{_TAG}float", re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2}$"), list("-+.0123456789")
+)
 
 
 def read_pipelines(content: bytes | str) -> list[OmniPipeline]:
@@ -66,11 +76,12 @@ def _documents(content: bytes | str) -> Iterator[tuple[Any, dict[Path, int]]]:
     if len(content) > MAX_FILE_BYTES:
         raise InvalidPipeline([Fault((), f"the file is larger than {MAX_FILE_BYTES >> 20} MiB", line=1)])
     try:
-        for node in yaml.compose_all(content, Loader=yaml.SafeLoader):
+        for node in yaml.compose_all(content, Loader=_Loader):
             reader = _Reader()
             document = reader.read(node, (), node)
-            if isinstance(document, dict) and document.get("kind") == "List":
-                for index, item in enumerate(document.get("items") or []):
+            is_list = isinstance(document, dict) and document.get("kind") == "List"
+            if is_list and isinstance(document.get("items"), list):
+                for index, item in enumerate(document["items"]):
                     yield item, {p[2:]: line for p, line in reader.lines.items() if p[:2] == ("items", index)}
             else:
                 yield document, reader.lines

@@ -1,0 +1,85 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from e2e.cluster.tools import tool
+from omnistage.cli.cluster import operator
+from omnistage.spec.crd import custom_resource_definition
+from omnistage.version import __version__
+from omnistage_operator.kinds import OWNED
+
+CHART = Path(__file__).parents[2] / "charts/omnistage"
+
+
+def helm(*arguments, values=None):
+    command = [tool("helm"), *arguments, CHART, "-f", "-"]
+    return subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True, timeout=60)
+
+
+def template(kind, **values):
+    result = helm("template", "123", values=values)
+    assert result.returncode == 0, result.stderr
+    return [obj for obj in yaml.safe_load_all(result.stdout) if obj and obj["kind"] == kind]
+
+
+def test_the_chart_lints_and_renders_the_same_twice():
+    lint = helm("lint", "--strict")
+    assert lint.returncode == 0, lint.stdout
+    assert helm("template").stdout == helm("template").stdout != ""
+
+
+def test_the_crd_is_the_generated_one_and_outlives_the_release():
+    (crd,) = template("CustomResourceDefinition")
+    assert crd["spec"] == custom_resource_definition()["spec"]
+    assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+    assert template("CustomResourceDefinition", crd={"install": False}) == []
+
+
+def test_the_operator_may_write_what_it_owns_and_read_no_secret():
+    (role,) = template("ClusterRole")
+    rights = {
+        (resource, verb) for rule in role["rules"] for resource in rule["resources"] for verb in rule["verbs"]
+    }
+    assert {resource for resource, verb in rights if verb == "delete"} == {kind.plural for kind in OWNED}
+    assert not {word for right in rights for word in right} & {"*", "secrets", "escalate", "bind"}
+
+
+def test_with_named_namespaces_it_has_no_rights_elsewhere():
+    assert template("ClusterRole", watchNamespaces=["a", "1"]) == []
+    bindings = template("RoleBinding", watchNamespaces=["a", "1"])
+    assert [binding["metadata"]["namespace"] for binding in bindings] == ["a", "1"]
+
+
+def test_values_reach_the_operators_command():
+    images = {"registry": "r.example:5000/o", "pullPolicy": "Never", "pullSecrets": ["key"]}
+    (deployment,) = template(
+        "Deployment", images=images, watchNamespaces=["a"], operator={"nodeSelector": {"a": "1"}}
+    )
+    pod = deployment["spec"]["template"]["spec"]
+    assert pod["nodeSelector"] == {"a": "1"}
+    assert pod["containers"][0]["image"] == f"r.example:5000/o/operator:{__version__}"
+    assert operator.make_context("operator", pod["containers"][0]["command"][2:]).params == {
+        "registry": "r.example:5000/o",
+        "tag": __version__,
+        "pull_policy": "Never",
+        "pull_secrets": ("key",),
+        "namespaces": ("a",),
+        "health_port": 8000,
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "word"),
+    [
+        ({"image": {}}, "image"),
+        ({"images": {"pullPolicy": "always"}}, "pullPolicy"),
+        ({"images": {"tag": 1.10}}, "tag"),
+    ],
+)
+def test_the_schema_refuses_a_slip(values, word):
+    result = helm("template", values=values)
+    assert result.returncode == 1
+    assert word in result.stderr
