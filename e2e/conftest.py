@@ -1,13 +1,10 @@
 import re
 import secrets
-from pathlib import Path
 
 import pytest
 
 from e2e.cluster.launch import local_cluster
-
-if Path(__file__).with_name("product.py").exists():
-    from e2e.product import operator  # noqa: F401
+from e2e.product import operator  # noqa: F401
 
 CLUSTER = pytest.StashKey()
 
