@@ -71,6 +71,11 @@ class Api:
             if error.status not in (404, 409):
                 raise
 
+    def set_managed_fields(self, obj: Object, entries: list[Object]) -> None:
+        """Fails if the object has changed since it was read."""
+        metadata = {"resourceVersion": obj["metadata"]["resourceVersion"], "managedFields": entries}
+        self._call("PATCH", _path_of(obj), None, {"metadata": metadata}, "application/merge-patch+json")
+
     def set_status(self, pipeline: Object, status: Object) -> None:
         metadata = pipeline["metadata"]
         patch = [

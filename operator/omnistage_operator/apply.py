@@ -5,6 +5,7 @@ from threading import Lock
 
 from omnistage.spec.base import GATEWAY
 from omnistage_operator.api import Api, ApiError
+from omnistage_operator.hand_edits import reclaimed
 from omnistage_operator.kinds import ROLE_BINDING, Object, kind_of, title_of
 from omnistage_operator.names import digest
 from omnistage_operator.observed import is_controlled_by, stage_of
@@ -28,6 +29,8 @@ class Applier:
         changes: list[tuple[Object, Object | None]] = []
         in_order = set()
         for obj, live in pairs:
+            if live and (entries := reclaimed(live)):
+                self._api.set_managed_fields(live, entries)
             if live is None:
                 # A binding cannot be tried before its Role exists. It holds nothing of the user's.
                 if obj["kind"] != ROLE_BINDING.name:

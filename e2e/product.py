@@ -1,0 +1,91 @@
+"""omnistage as a user meets it: the chart, a pipeline and its gateway."""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import openai
+import pytest
+
+CHART = Path(__file__).parent.parent / "charts" / "omnistage"
+RELEASE = "omnistage"
+OPERATOR_NAMESPACE = "omnistage-system"
+
+
+@pytest.fixture(scope="session")
+def operator(cluster):
+    """The chart, installed for the whole cluster in a namespace that enforces `restricted`."""
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    metadata = {"name": OPERATOR_NAMESPACE, "labels": labels}
+    cluster.apply(OPERATOR_NAMESPACE, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    install_chart(cluster)
+
+
+def install_chart(cluster, *options):
+    cluster.helm("upgrade", "--install", RELEASE, CHART, "-n", OPERATOR_NAMESPACE, *options)
+    cluster.kubectl("wait", "--for=condition=Established", "crd/omnipipelines.omnistage.io")
+    deployment = f"deployment/{RELEASE}-operator"
+    cluster.kubectl("rollout", "status", "-n", OPERATOR_NAMESPACE, deployment, "--timeout=90s")
+
+
+def pipeline(name, *stages, **spec):
+    return {
+        "apiVersion": "omnistage.io/v1alpha1",
+        "kind": "OmniPipeline",
+        "metadata": {"name": name},
+        "spec": {"stages": list(stages), **spec},
+    }
+
+
+def code(source):
+    """The ConfigMap from which `python_stage` imports."""
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "code"},
+        "data": {"stages.py": source},
+    }
+
+
+def python_stage(name, class_name, options=None, **fields):
+    engine = {"class": f"stages:{class_name}", "configMapRef": {"name": "code"}, "options": options or {}}
+    return {"name": name, "python": engine, **fields}
+
+
+def apply_file(cluster, namespace, path):
+    cluster.kubectl("apply", "-n", namespace, "-f", path)
+
+
+def wait_for_condition(cluster, namespace, name, kind, reason, timeout=60):
+    """Returns the pipeline's conditions by type, once the operator has judged its latest spec so."""
+
+    def judged():
+        found = cluster.get(namespace, "omnipipeline", name)
+        status = found.get("status", {})
+        assert status.get("observedGeneration") == found["metadata"]["generation"], "an older generation"
+        conditions = {condition["type"]: condition for condition in status["conditions"]}
+        assert conditions[kind]["reason"] == reason, json.dumps(status["conditions"], indent=1)
+        return conditions
+
+    return cluster.wait_for(judged, timeout, what=f"{name} to have {kind} with the reason {reason}")
+
+
+def wait_ready(cluster, namespace, name, timeout=90):
+    """Until every pod runs the latest spec and the pipeline serves."""
+    conditions = wait_for_condition(cluster, namespace, name, "Progressing", "Complete", timeout)
+    assert conditions["Ready"]["status"] == "True", conditions["Ready"]
+
+
+@contextmanager
+def openai_client(cluster, namespace, name, timeout=60):
+    """With no retries, so that no failure is hidden."""
+    with (
+        cluster.forward(namespace, f"{name}-gateway", "http") as url,
+        openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=timeout) as client,
+    ):
+        yield client
+
+
+def ask(client, model, question):
+    answer = client.chat.completions.create(model=model, messages=[{"role": "user", "content": question}])
+    return answer.choices[0].message.content
