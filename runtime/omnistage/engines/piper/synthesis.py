@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from piper.config import PiperConfig, SynthesisConfig
+from piper.voice import PiperVoice
 
 from omnistage.chunks import Audio
 from omnistage.engines.piper.settings import Delivery
-from piper.config import PiperConfig, SynthesisConfig
-from piper.voice import PiperVoice
 
 PAUSE_SECONDS = 0.15
 """After each sentence. Piper leaves next to none."""

@@ -2,10 +2,8 @@
 
 from omnistage.engine import Engine
 from omnistage.engines.vllm.engine import VllmEngine
-from omnistage.extras import check_extra
 from omnistage.spec.engines import VllmSource
 
 
 def create(source: VllmSource) -> Engine:
-    check_extra("vllm", "vllm")
     return VllmEngine(source)

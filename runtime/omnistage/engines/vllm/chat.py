@@ -6,14 +6,6 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
-from omnistage.chunks import Chunk, Text
-from omnistage.engine import Request, RequestError, Usage
-from omnistage.engines.vllm.conversation import build_conversation
-from omnistage.engines.vllm.deltas import Deltas
-from omnistage.engines.vllm.faults import SetupError, blaming
-from omnistage.engines.vllm.settings import CHAT, checked_settings
-from omnistage.engines.vllm.special_tokens import SpecialTokens
-from omnistage.engines.vllm.tokens import stream_tokens
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.chat_utils import load_chat_template
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -23,6 +15,15 @@ from vllm.inputs import EngineInput
 from vllm.parser import ParserManager
 from vllm.renderers import ChatParams, TokenizeParams
 from vllm.sampling_params import SamplingParams
+
+from omnistage.chunks import Chunk, Text
+from omnistage.engine import Request, RequestError, Usage
+from omnistage.engines.vllm.conversation import build_conversation
+from omnistage.engines.vllm.deltas import Deltas
+from omnistage.engines.vllm.faults import SetupError, blaming
+from omnistage.engines.vllm.settings import CHAT, checked_settings
+from omnistage.engines.vllm.special_tokens import SpecialTokens
+from omnistage.engines.vllm.tokens import stream_tokens
 
 
 class Chat:

@@ -6,12 +6,13 @@ import difflib
 import json
 from typing import Any, NoReturn
 
-from omnistage.engines.vllm.faults import SetupError, one_line
-from omnistage.spec.engines import VllmSource
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
 from vllm.exceptions import VLLMError
 from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from omnistage.engines.vllm.faults import SetupError, one_line
+from omnistage.spec.engines import VllmSource
 
 TEMPLATE_FLAGS = {"chat_template", "chat_template_content_format", "default_chat_template_kwargs"}
 HONOURED = {field.name for field in dataclasses.fields(AsyncEngineArgs)} | TEMPLATE_FLAGS

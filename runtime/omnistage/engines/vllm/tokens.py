@@ -4,12 +4,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from omnistage.engines.vllm.faults import blaming
-from omnistage.engines.vllm.settings import CHAT
 from vllm.engine.protocol import EngineClient
 from vllm.inputs import EngineInput
 from vllm.outputs import RequestOutput
 from vllm.sampling_params import SamplingParams
+
+from omnistage.engines.vllm.faults import blaming
+from omnistage.engines.vllm.settings import CHAT
 
 
 async def stream_tokens(

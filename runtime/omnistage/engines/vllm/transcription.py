@@ -6,6 +6,12 @@ from contextlib import aclosing
 from typing import Any
 
 import numpy as np
+from vllm.config.speech_to_text import SpeechToTextParams
+from vllm.engine.protocol import EngineClient
+from vllm.inputs import EngineInput
+from vllm.model_executor.model_loader import get_model_cls
+from vllm.renderers.inputs.preprocess import parse_model_prompt
+from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from omnistage.chunks import Audio, Chunk, Text
 from omnistage.engine import Request, RequestError
@@ -14,12 +20,6 @@ from omnistage.engines.vllm.faults import blaming
 from omnistage.engines.vllm.settings import SAMPLING, TRANSCRIPTION, checked_settings
 from omnistage.engines.vllm.special_tokens import SpecialTokens
 from omnistage.engines.vllm.tokens import stream_tokens
-from vllm.config.speech_to_text import SpeechToTextParams
-from vllm.engine.protocol import EngineClient
-from vllm.inputs import EngineInput
-from vllm.model_executor.model_loader import get_model_cls
-from vllm.renderers.inputs.preprocess import parse_model_prompt
-from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 SILENCE = 1e-4
 """A clip that never gets louder than this is not shown to the model, which would make words up."""
