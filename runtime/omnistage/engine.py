@@ -49,6 +49,8 @@ class Request:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     deadline: float = float("inf")
     """When the request times out, on the clock of `time.time()`."""
+    resumed: Sequence[Any] = ()
+    """For an engine that `can_resume`: the chunks that a lost replica had yielded. Yield what follows."""
     finish_reason: str | None = field(default=None, init=False)
     usage: Usage | None = field(default=None, init=False)
 
@@ -64,7 +66,7 @@ class Engine:
     """A stage's code. Each replica makes one instance, from the stage's `options`."""
 
     deterministic: bool = False
-    """The same inputs give the same chunks."""
+    """The same inputs give the same chunks, so that a lost replica's requests can be replayed."""
 
     max_concurrency: int | None = None
     """Requests at once where the stage sets no `maxConcurrency`. Unset: 32, or 1 for a plain `generate`."""
@@ -78,6 +80,10 @@ class Engine:
     def generate(self, request: Request) -> AsyncIterator[Chunk] | Iterator[Chunk]:
         """Yield the answer. An async generator runs on the worker's loop, a plain one in a thread."""
         raise NotImplementedError
+
+    def can_resume(self, request: Request) -> bool:
+        """Whether `generate` could go on from `request.resumed`, on another replica, if this one is lost."""
+        return False
 
     async def check_health(self) -> None:
         """Raise if the engine can never serve again; the worker then exits and is restarted."""

@@ -19,6 +19,8 @@ HTTP_PORT = 8000
 """The gateway's API, and a worker's probes."""
 STREAM_PORT = 7000
 STREAM_PORT_NAME = "streams"
+SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
+"""Holds what a pipeline's processes know each other by."""
 PULSE_PORT = 7001
 """Heartbeats, which have a thread and so a socket of their own."""
 

@@ -1,0 +1,54 @@
+import asyncio
+import socket
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from omnistage.cli.arguments import file_option, pipelines_in
+from omnistage.extras import MissingExtra, check_engine
+from omnistage.local.layout import lay_out
+from omnistage.local.supervisor import LOOPBACK, StartFailed, Supervisor
+from omnistage.local.view import View
+from omnistage.spec.configs import HTTP_PORT
+from omnistage.spec.pipeline import OmniPipeline
+
+
+@click.command()
+@file_option
+@click.option("--port", type=click.IntRange(0, 65535), default=HTTP_PORT, show_default=True, help="0: any.")
+@click.option("--host", default=LOOPBACK, show_default=True, help="The gateway's. Stages stay on loopback.")
+@click.option("--name", help="The pipeline to run, if the file has several.")
+@click.option("-v", "--verbose", is_flag=True, help="Show the stages' logs while they load.")
+def up(file: Path, port: int, host: str, name: str | None, verbose: bool) -> None:
+    """Run a pipeline as processes on this machine."""
+    pipeline = _choose(pipelines_in(file), name)
+    for stage in pipeline.stages:
+        try:
+            check_engine(stage.engine)
+        except MissingExtra as error:
+            raise click.ClickException(f"stage {stage.name!r}: {error}") from None
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listening = socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        raise click.ClickException(f"cannot listen: {error.strerror}. Choose another --port.") from None
+    with TemporaryDirectory(prefix="omnistage-") as folder:
+        try:
+            children, notes = lay_out(pipeline, file.absolute().parent, Path(folder), listening.fileno())
+        except ValueError as error:
+            raise click.ClickException(str(error)) from None
+        view = View(children, verbose)
+        for note in notes:
+            view.say(note)
+        try:
+            asyncio.run(Supervisor(pipeline, children, listening, view).run())
+        except StartFailed as error:
+            raise click.ClickException(str(error)) from None
+
+
+def _choose(pipelines: list[OmniPipeline], name: str | None) -> OmniPipeline:
+    matching = [pipeline for pipeline in pipelines if name in (None, pipeline.name)]
+    if len(matching) != 1:
+        raise click.ClickException(f"choose a pipeline with --name: {', '.join(p.name for p in pipelines)}")
+    return matching[0]

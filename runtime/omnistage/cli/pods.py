@@ -1,0 +1,124 @@
+"""The commands that pods run, and that `omnistage up` starts."""
+
+import asyncio
+import logging
+import os
+import resource
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import uvloop
+
+from omnistage.extras import MissingExtra
+from omnistage.lifetime import Lifetime
+from omnistage.logs import configure_logging
+from omnistage.spec.configs import HTTP_PORT, SECRET_VARIABLE, STREAM_PORT, GatewayConfig, WorkerConfig
+from omnistage.transport.credentials import Credentials
+
+logger = logging.getLogger("omnistage")
+config_option = click.option(
+    "--config",
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The JSON that the operator wrote for this pod.",
+)
+host_option = click.option("--host", help="The address to listen on. Default: all, of both IP versions.")
+supervisor_option = click.option("--supervisor", type=int, hidden=True)
+
+
+@click.command()
+@config_option
+@click.option("--code", type=click.Path(path_type=Path), help="A folder to import a `python` stage from.")
+@host_option
+@click.option("--port", default=HTTP_PORT, show_default=True, help="For probes.")
+@click.option("--stream-port", default=STREAM_PORT, show_default=True, help="For gateways and other stages.")
+@supervisor_option
+def worker(
+    config: Path, code: Path | None, host: str | None, port: int, stream_port: int, supervisor: int | None
+) -> None:
+    """Run one replica of a stage."""
+    from omnistage.worker.process import Worker
+
+    content = config.read_bytes()
+
+    async def main() -> None:
+        settings = WorkerConfig.model_validate_json(content)
+        process = Worker(settings, code, _credentials(settings.pipeline))
+        await process.run(Lifetime(supervisor), host or _any_host(), port, stream_port)
+
+    _run(main)
+
+
+@click.command()
+@config_option
+@click.option("--selector", help="The labels of the EndpointSlices that list this pipeline's workers.")
+@host_option
+@click.option("--port", default=HTTP_PORT, show_default=True)
+@click.option("--socket", "descriptor", type=int, hidden=True)
+@supervisor_option
+def gateway(
+    config: Path,
+    selector: str | None,
+    host: str | None,
+    port: int,
+    descriptor: int | None,
+    supervisor: int | None,
+) -> None:
+    """Serve OpenAI's API for a pipeline."""
+    from omnistage.gateway.process import Gateway
+
+    if selector is None and supervisor is None:
+        raise click.UsageError("Missing option '--selector'. Outside a cluster, use `omnistage up`.")
+
+    content = config.read_bytes()
+
+    async def main() -> None:
+        settings = GatewayConfig.model_validate_json(content)
+        process = Gateway(settings, _credentials(settings.pipeline), selector)
+        listening = (
+            _listen(host or _any_host(), port) if descriptor is None else socket.socket(fileno=descriptor)
+        )
+        await process.run(Lifetime(supervisor), listening)
+
+    _run(main)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=host == "::")
+
+
+def _any_host() -> str:
+    return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+
+
+def _credentials(pipeline: str) -> Credentials:
+    if not (secret := os.environ.get(SECRET_VARIABLE, "")):
+        logger.warning("%s is not set: whoever can reach a stage can use it", SECRET_VARIABLE)
+    return Credentials(pipeline, secret.encode())
+
+
+def _run(main: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
+    """The cause of a failure is the last line, which is what a pod's status and `omnistage up` show."""
+    configure_logging()
+    with suppress(ValueError, OSError):  # a link takes a dozen descriptors
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    status = 0
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        loop.run_until_complete(main())
+    except BaseException as error:
+        status = 1
+        if not isinstance(error, MissingExtra):
+            traceback.print_exception(error)
+        print(f"{type(error).__name__}: {' '.join(str(error).split())}", file=sys.stderr)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # a thread that an engine left running must not keep the process alive

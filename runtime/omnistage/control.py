@@ -1,0 +1,157 @@
+"""What gateways and workers tell each other. A placement of a request at a stage is named by its stream."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct, field
+
+from omnistage.transport.link import decoder_for
+from omnistage.transport.messages import End, Message, Record
+
+Recovery = Literal["none", "replay", "resume"]
+"""How a placement that is lost mid-stream can go on: not at all, from its start, or from its last chunk."""
+
+
+class Source(Struct, array_like=True):
+    """A stream that a placement reads."""
+
+    stage: str
+    stream: str
+    address: str | None
+    """None: the gateway holds it."""
+    via: str
+    """The entry of the reader's `inputs` that it comes through. Not `stage`, if it passed that one by."""
+    kinds: int
+    keep: bool
+
+
+class Position(Struct, array_like=True):
+    """How far a placement has read a stream."""
+
+    offset: int
+    steady: bool
+    end: End | None
+    kept: list[Record] | None
+
+
+# From a gateway.
+
+
+class Offer(Message, tag=20):
+    stream: str
+    request: str
+    inputs: list[str]
+    sources: list[Source]
+    consumers: dict[str, int]
+    context: bytes
+    """The JSON of `[messages, params, metadata]`."""
+    seconds_left: float
+    inherited: list[End] = field(default_factory=list)
+    """The ends of inputs that had nothing for this stage."""
+    resumed: list[Record] = field(default_factory=list)
+
+
+class Fence(Message, tag=21):
+    """Take no more from these stages, and say how far you came."""
+
+    stream: str
+    round: int
+    lost: list[str]
+
+
+class Redirect(Message, tag=22):
+    stream: str
+    source: Source
+
+
+class Release(Message, tag=23):
+    stream: str
+
+
+class Watch(Message, tag=24):
+    """Send me your `Load`, now and when it changes."""
+
+
+class Call(Message, tag=25):
+    id: int
+    method: str
+    arguments: bytes
+    """A JSON object."""
+    seconds: float
+
+
+# From a worker.
+
+
+class Load(Message, tag=40):
+    capacity: int
+    """0 while the replica takes no work."""
+    others: int
+    """The slots in use for anything but this gateway's placements, which it counts itself."""
+    state: str
+
+
+class Accepted(Message, tag=41):
+    stream: str
+    recovery: Recovery
+
+
+class Refused(Message, tag=42):
+    stream: str
+
+
+class Produced(Message, tag=43):
+    """Sent for the first chunk of each kind."""
+
+    stream: str
+    kinds: int
+
+
+class Ended(Message, tag=44):
+    """The slot is free too."""
+
+    stream: str
+    end: End
+
+
+class Failed(Message, tag=45):
+    stream: str
+    status: int
+    message: str
+    param: str | None = None
+    code: str | None = None
+
+
+class InputLost(Message, tag=46):
+    stream: str
+    source: str
+    """The stream that cannot be read."""
+    reason: str
+    for_good: bool
+
+
+class Fenced(Message, tag=47):
+    stream: str
+    round: int
+    steady: bool
+    positions: dict[str, Position]
+
+
+class Reply(Message, tag=48):
+    id: int
+    result: bytes = b"null"
+    error: str | None = None
+
+
+gateway_decoder = decoder_for(Load, Accepted, Refused, Produced, Ended, Failed, InputLost, Fenced, Reply)
+worker_decoder = decoder_for(Offer, Fence, Redirect, Release, Watch, Call)
+
+
+def merged_end(ends: Iterable[End]) -> End:
+    """What passes through a stage that sets nothing. A reason such as `length` outweighs `stop`."""
+    merged = End()
+    for end in ends:
+        if merged.reason in (None, "stop"):
+            merged.reason = end.reason or merged.reason
+        merged.usage |= end.usage
+    return merged

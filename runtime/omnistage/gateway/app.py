@@ -1,0 +1,135 @@
+"""The gateway's routes, and what every request goes through."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from time import monotonic, time
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from omnistage.gateway.bodies import MAX_BODY_BYTES, too_large
+from omnistage.gateway.chat import chat_completions
+from omnistage.gateway.conversation import TRANSCRIPTS, Transcripts
+from omnistage.gateway.errors import error_response, invalid
+from omnistage.gateway.metrics import Metrics
+from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, Pipeline, new_id
+from omnistage.gateway.replies import FAILURE, json_reply
+from omnistage.gateway.speech import speech
+from omnistage.gateway.transcriptions import transcriptions
+from omnistage.routing.failure import Failure
+
+logger = logging.getLogger(__name__)
+_GRACE_SECONDS = 5
+"""Past a request's own time limit, for its error to be sent. Then a client that does not read is cut off."""
+
+
+class Api:
+    def __init__(self, pipeline: Pipeline, unready: Callable[[], str | None]) -> None:
+        """`unready` says why the gateway should get no traffic yet."""
+        self.draining = False
+        self._pipeline, self._unready = pipeline, unready
+        self._metrics = Metrics(pipeline.router)
+        self._created = int(time())
+        self._active = 0
+        self._idle = asyncio.Event()
+        self.app = app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
+        app[PIPELINE], app[TRANSCRIPTS] = pipeline, Transcripts()
+        app.on_response_prepare.append(self._label)
+        app.add_routes(
+            [
+                web.post("/v1/chat/completions", chat_completions),
+                web.post("/v1/audio/speech", speech),
+                web.post("/v1/audio/transcriptions", transcriptions),
+                web.get("/v1/models", self._models),
+                web.get("/v1/models/{model:.+}", self._model),
+                web.get("/healthz", self._health),
+                web.get("/readyz", self._readiness),
+                web.get("/load", self._load),
+                web.get("/metrics", self._scrape),
+            ]
+        )
+
+    async def idle(self) -> None:
+        while self._active:
+            self._idle.clear()
+            await self._idle.wait()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        request[REQUEST_ID] = new_id()
+        status, started = 499, monotonic()
+        self._active += 1
+        try:
+            response = await self._handle(request, handler)
+            status = request[FAILURE].status if FAILURE in request else response.status
+            return response
+        finally:
+            self._active -= 1
+            self._idle.set()
+            resource = request.match_info.route.resource
+            if resource and resource.canonical.startswith("/v1/"):
+                self._metrics.requests.labels(resource.canonical, status).inc()
+                self._metrics.seconds.labels(resource.canonical).observe(monotonic() - started)
+
+    async def _handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        seconds = self._pipeline.config.request_timeout_seconds
+        try:
+            async with asyncio.timeout(seconds + _GRACE_SECONDS):
+                return await handler(request)
+        except Failure as error:
+            failure = error
+        except web.HTTPRequestEntityTooLarge:
+            failure = too_large()
+        except web.HTTPError as error:
+            failure = Failure(error.status, f"{request.method} {request.raw_path[:200]!a}: {error.reason}")
+        except web.RequestPayloadError:
+            failure = invalid(None, "the body does not match its Content-Encoding or its length")
+        except ConnectionError:
+            failure = Failure(499, "the client hung up")
+        except TimeoutError:
+            failure = Failure(504, f"the request took over {seconds:g} s", code="request_timeout")
+        except Exception:
+            logger.exception("request %s failed in the gateway", request[REQUEST_ID])
+            failure = Failure(500, f"the gateway failed; its log has request {request[REQUEST_ID]}")
+        if request.writer.output_size > len(b"HTTP/1.1 100 Continue\r\n\r\n") and request.transport:
+            request.transport.abort()  # an answer has begun, and must not look whole
+        return error_response(failure)
+
+    async def _label(self, request: web.Request, response: web.StreamResponse) -> None:
+        if REQUEST_ID in request:
+            response.headers["x-request-id"] = request[REQUEST_ID]
+        if self.draining:
+            response.headers["Connection"] = "close"
+            response.force_close()
+
+    def _describe(self, name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": self._created, "owned_by": "omnistage"}
+
+    async def _models(self, request: web.Request) -> web.Response:
+        names = self._pipeline.config.served_model_names
+        return json_reply({"object": "list", "data": [self._describe(name) for name in names]})
+
+    async def _model(self, request: web.Request) -> web.Response:
+        return json_reply(self._describe(self._pipeline.model_named(request.match_info["model"])))
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return json_reply({"state": "alive"})
+
+    async def _readiness(self, request: web.Request) -> web.Response:
+        if reason := "draining" if self.draining else self._unready():
+            return web.json_response({"state": reason}, status=503)
+        return json_reply({"state": "ready"})
+
+    async def _load(self, request: web.Request) -> web.Response:
+        stages = {
+            stage: {"waiting": round(pool.waiting.average(), 3), "demand": pool.demand}
+            for stage, pool in self._pipeline.router.pools.items()
+        }
+        return json_reply({"stages": stages})
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        body = generate_latest(self._metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,0 +1,137 @@
+"""A stage's audio chunks as one file or stream, in the format that the client asked for."""
+
+import asyncio
+import io
+import struct
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import soxr
+from numpy.typing import NDArray
+
+from omnistage.chunks import Audio
+from omnistage.gateway.media_in import PCM_RATE
+
+AudioFormat = Literal["wav", "pcm", "pcm16", "mp3", "flac", "opus", "aac"]
+CONTENT_TYPES: dict[AudioFormat, str] = {
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+    "pcm16": "audio/pcm",
+    "mp3": "audio/mpeg",
+    "flac": "audio/flac",
+    "opus": "audio/ogg",
+    "aac": "audio/aac",
+}
+_CODECS = {
+    "mp3": ("mp3", "libmp3lame"),
+    "flac": ("flac", "flac"),
+    "opus": ("ogg", "libopus"),
+    "aac": ("adts", "aac"),
+}
+_SAMPLES_ON_THE_LOOP = 24_000
+"""Converting this many takes less than a turn to a thread and back."""
+
+Samples = NDArray[np.float32]
+
+
+class AudioEncoder:
+    """WAV and FLAC keep the rate of the first chunk. The rest are at 24 kHz, as OpenAI's are."""
+
+    def __init__(self, format_: AudioFormat, streamed: bool) -> None:
+        """If it is not streamed, `finish` gives all, and the header holds the true length."""
+        self._format, self._streamed = format_, streamed
+        self._rate = self._source_rate = 0
+        self._resampler: Any = None
+        self._container: Any = None
+        self._sink = _Pipe() if streamed else io.BytesIO()
+
+    async def add(self, chunks: Sequence[Audio]) -> bytes:
+        if self._format in _CODECS or sum(len(chunk.samples) for chunk in chunks) > _SAMPLES_ON_THE_LOOP:
+            return await asyncio.to_thread(self._add, chunks)
+        return self._add(chunks)
+
+    async def finish(self) -> bytes:
+        return await asyncio.to_thread(self._finish) if self._format in _CODECS else self._finish()
+
+    def _add(self, chunks: Sequence[Audio]) -> bytes:
+        for chunk in chunks:
+            if not self._rate:
+                self._begin(chunk.sample_rate)
+            if chunk.sample_rate != self._source_rate:
+                self._flush_resampler()
+                self._source_rate = chunk.sample_rate
+                if chunk.sample_rate != self._rate:
+                    self._resampler = soxr.ResampleStream(chunk.sample_rate, self._rate, 1, "float32")
+            samples = np.nan_to_num(chunk.samples, posinf=1, neginf=-1)
+            self._write(self._resampler.resample_chunk(samples) if self._resampler else samples)
+        return self._sink.take() if isinstance(self._sink, _Pipe) else b""
+
+    def _finish(self) -> bytes:
+        if not self._rate:
+            self._begin(PCM_RATE)
+        self._flush_resampler()
+        if self._container:
+            self._container.start_encoding()
+            self._container.mux(self._stream.encode(None))
+            self._container.close()
+        if isinstance(self._sink, _Pipe):
+            return self._sink.take()
+        if self._format == "wav":
+            size = self._sink.tell()
+            self._sink.seek(0)
+            self._sink.write(_wav_header(self._rate, size - 44))
+        return self._sink.getvalue()
+
+    def _begin(self, rate: int) -> None:
+        self._rate = rate if self._format in ("wav", "flac") else PCM_RATE
+        if self._format == "wav":
+            self._sink.write(_wav_header(self._rate, None))
+        elif self._format in _CODECS:
+            import av
+
+            muxer, codec = _CODECS[self._format]
+            options = {"flush_packets": "1", "fflags": "+bitexact", "page_duration": "100000"}
+            self._container = av.open(self._sink, "w", format=muxer, container_options=options)
+            self._stream = self._container.add_stream(codec, rate=self._rate, layout="mono")
+            self._stream.bit_rate = 0 if codec == "flac" else 64_000
+            self._written = 0
+
+    def _flush_resampler(self) -> None:
+        if self._resampler:
+            self._write(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
+            self._resampler = None
+
+    def _write(self, samples: Samples) -> None:
+        pcm = np.rint(samples.clip(-1, 32767 / 32768) * 32768).astype("<i2")
+        if self._container is None:
+            self._sink.write(pcm.tobytes())
+        elif len(pcm):
+            import av
+
+            frame = av.AudioFrame.from_ndarray(pcm.reshape(1, -1), format="s16", layout="mono")
+            frame.sample_rate, frame.pts = self._rate, self._written
+            self._written += len(pcm)
+            self._container.mux(self._stream.encode(frame))
+
+
+class _Pipe:
+    """A file that cannot seek, so that a muxer never goes back to what the client has already."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._parts.append(bytes(data))
+        return len(data)
+
+    def take(self) -> bytes:
+        data, self._parts = b"".join(self._parts), []
+        return data
+
+
+def _wav_header(rate: int, size: int | None) -> bytes:
+    """A stream's length is unknown, which players read from the largest size."""
+    riff, data = (0xFFFFFFFF, 0xFFFFFFFF) if size is None else (size + 36, size)
+    fields = (b"RIFF", riff, b"WAVE", b"fmt ", 16, 1, 1, rate, rate * 2, 2, 16, b"data", data)
+    return struct.pack("<4sI4s4sIHHIIHH4sI", *fields)

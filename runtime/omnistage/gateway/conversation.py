@@ -1,0 +1,198 @@
+"""A chat request's messages: the last user turn becomes chunks, and the rest is made readable for stages."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from aiohttp import web
+
+from omnistage.chunks import Audio, Chunk, Image, Text, Video
+from omnistage.gateway import media_in
+from omnistage.gateway.audio_ids import transcript_in
+from omnistage.gateway.errors import invalid
+from omnistage.gateway.pipeline import Pipeline, new_id
+from omnistage.gateway.transcriptions import transcribe
+from omnistage.routing.plan import Plan
+from omnistage.spec.graph import Node
+
+Message = dict[str, Any]
+
+MAX_MEDIA_PARTS = 256
+MAX_DECODED_BYTES = 512 << 20
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_MEDIA_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
+_HEARD_AT_ONCE = 4
+
+
+@dataclass
+class _Media:
+    kind: str
+    data: str
+    raw_pcm: bool
+    param: str
+    parts: list[dict[str, Any]]
+    place: int
+
+    async def decode(self) -> Audio | Image | Video:
+        if self.kind == "image":
+            return await media_in.decoded(media_in.decode_image, self.data, self.param)
+        if self.kind == "video":
+            return await media_in.decoded(media_in.decode_video, self.data, self.param)
+        decode = media_in.decode_pcm16 if self.raw_pcm else media_in.decode_audio
+        return await media_in.decoded(decode, self.data, self.param)
+
+
+class Transcripts:
+    """What earlier spoken turns said. A client sends them again with every turn, and each is heard once."""
+
+    def __init__(self, max_characters: int = 4 << 20) -> None:
+        self._texts: OrderedDict[bytes, str] = OrderedDict()
+        self._room = max_characters
+
+    async def of(self, media: _Media, pipeline: Pipeline, stage_params: dict[str, Any]) -> str:
+        key = sha256(f"{media.raw_pcm} {stage_params} {media.data}".encode()).digest()
+        if (text := self._texts.get(key)) is not None:
+            self._texts.move_to_end(key)
+            return text
+        text = await transcribe(pipeline, new_id(), await media.decode(), stage_params=stage_params)
+        if key not in self._texts:
+            self._texts[key] = text
+            self._room -= len(text) + 200
+        while self._room < 0:
+            self._room += len(self._texts.popitem(last=False)[1]) + 200
+        return text
+
+
+TRANSCRIPTS = web.AppKey("transcripts", Transcripts)
+
+
+class Conversation:
+    def __init__(self, messages: list[Message]) -> None:
+        self._messages = messages
+        self._media: list[_Media] = []
+        for index, message in enumerate(messages):
+            self._check(message, f"messages[{index}]")
+        if len(self._media) > MAX_MEDIA_PARTS:
+            raise invalid("messages", f"more than {MAX_MEDIA_PARTS} recordings and pictures")
+        last = next((message for message in reversed(messages) if message["role"] == "user"), None)
+        if last is None:
+            raise invalid("messages", "there is no message with the role `user`")
+        self._turn: str | list[dict[str, Any]] = last["content"]
+        self._now = {media.place: media for media in self._media if media.parts is self._turn}
+        self._earlier = [media for media in self._media if media.parts is not self._turn]
+
+    @property
+    def kinds(self) -> set[str]:
+        if isinstance(self._turn, str):
+            return {"text"}
+        return {_MEDIA_KINDS.get(part["type"], "text") for part in self._turn}
+
+    async def chunks(self) -> list[Chunk]:
+        """In `messages`, a media part of this turn keeps only its type: the data travels once, as a chunk."""
+        if isinstance(self._turn, str):
+            return [Text(self._turn)]
+        chunks: list[Chunk] = []
+        size = 0
+        for place, part in enumerate(self._turn):
+            if place not in self._now:
+                chunks.append(Text(part["text"]))
+                continue
+            chunks.append(chunk := await self._now[place].decode())
+            self._turn[place] = {"type": part["type"]}
+            if (size := size + _size_of(chunk)) > MAX_DECODED_BYTES:
+                raise invalid(
+                    "messages", f"the media take more than {MAX_DECODED_BYTES >> 20} MiB once decoded"
+                )
+        return chunks
+
+    async def hear_earlier_turns(
+        self, pipeline: Pipeline, plan: Plan, transcripts: Transcripts, stage_params: dict[str, Any]
+    ) -> None:
+        if not self._earlier:
+            return
+        spoken = [
+            media for media in self._earlier if media.kind == "audio" and pipeline.graph.routes.transcription
+        ]
+        self._earlier = [media for media in self._earlier if not any(media is other for other in spoken)]
+        for media in self._earlier:
+            if not any(media.kind in step.node.accepts for step in plan):
+                raise invalid(media.param, f"no stage that this request needs takes {media.kind}")
+        slots = asyncio.Semaphore(_HEARD_AT_ONCE)
+
+        async def hear(media: _Media) -> None:
+            async with slots:
+                text = await transcripts.of(media, pipeline, stage_params)
+            media.parts[media.place] = {"type": "text", "text": text}
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for media in spoken:
+                    group.create_task(hear(media))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    def for_stage(self, node: Node) -> list[Message]:
+        if node.role in ("speech", "transcription"):
+            return []
+        unfit = {id(media.parts[media.place]) for media in self._earlier if media.kind not in node.accepts}
+        if not unfit:
+            return self._messages
+        return [
+            message | {"content": [part for part in message["content"] if id(part) not in unfit]}
+            if isinstance(message.get("content"), list)
+            else message
+            for message in self._messages
+        ]
+
+    def _check(self, message: Message, param: str) -> None:
+        role, content = message.get("role"), message.get("content")
+        if role not in _ROLES:
+            raise invalid(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
+        if role == "assistant":
+            audio = message.pop("audio", None)
+            if audio is not None and not content:
+                message["content"] = _transcript(audio, f"{param}.audio.id")
+                return
+            if content is None or content == []:
+                message["content"] = ""
+                return
+        if isinstance(content, list) and content:
+            for place in range(len(content)):
+                self._check_part(content, place, role, f"{param}.content[{place}]")
+        elif not isinstance(content, str):
+            raise invalid(f"{param}.content", "must be a string, or a list with at least one part")
+
+    def _check_part(self, parts: list[Any], place: int, role: str, param: str) -> None:
+        part = parts[place]
+        type_ = part.get("type") if isinstance(part, dict) else None
+        if type_ == "text" or (type_ == "refusal" and role == "assistant"):
+            if not isinstance(part.get(type_), str):
+                raise invalid(f"{param}.{type_}", "must be a string")
+            parts[place] = {"type": "text", "text": part[type_]}
+            return
+        if not isinstance(type_, str) or type_ not in _MEDIA_KINDS or role != "user":
+            types = ", ".join(["text", *_MEDIA_KINDS]) if role == "user" else "text"
+            raise invalid(f"{param}.type", f"a part of a message from the {role} is one of: {types}")
+        key = "data" if type_ == "input_audio" else "url"
+        holder, param = part.get(type_), f"{param}.{type_}.{key}"
+        if not isinstance(holder, dict) or not isinstance(data := holder.get(key), str):
+            raise invalid(param, "must be a string")
+        if key == "url" and not data.startswith("data:"):
+            raise invalid(param, "this gateway fetches no URLs; send a data: URL", "url_not_allowed")
+        raw_pcm = holder.get("format") in ("pcm16", "pcm")
+        self._media.append(_Media(_MEDIA_KINDS[type_], data, raw_pcm, param, parts, place))
+
+
+def _transcript(audio: Any, param: str) -> str:
+    id_ = audio.get("id") if isinstance(audio, dict) else None
+    if not isinstance(id_, str) or (transcript := transcript_in(id_)) is None:
+        raise invalid(param, "this is not the audio.id of an answer from omnistage; send its text as content")
+    return transcript
+
+
+def _size_of(chunk: Audio | Image | Video) -> int:
+    if isinstance(chunk, Audio):
+        return chunk.samples.nbytes
+    return chunk.pixels.nbytes if isinstance(chunk, Image) else chunk.frames.nbytes

@@ -1,0 +1,47 @@
+"""Responses that are sent as they are made."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from aiohttp import web
+from msgspec import json
+
+from omnistage.gateway.errors import error_body
+from omnistage.routing.failure import Failure
+
+EVENT_STREAM = "text/event-stream"
+DONE = b"data: [DONE]\n\n"
+FAILURE = web.RequestKey("failure", Failure)
+"""What ended a response whose status had been sent."""
+
+
+def event(data: Any) -> bytes:
+    return b"data: " + json.encode(data) + b"\n\n"
+
+
+def json_reply(data: Any) -> web.Response:
+    return web.Response(body=json.encode(data), content_type="application/json")
+
+
+async def stream_reply(
+    request: web.Request, content_type: str, parts: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
+    """The status waits for the first part, so that a request refused by its first stage gets a real one."""
+    headers = {"Content-Type": content_type, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    response = web.StreamResponse(headers=headers)
+    with suppress(ConnectionError):  # the client hung up
+        async with aclosing(parts):
+            first = await anext(parts, b"")
+            await response.prepare(request)
+            try:
+                await response.write(first)
+                async for part in parts:
+                    await response.write(part)
+            except Failure as failure:
+                request[FAILURE] = failure
+                if content_type == EVENT_STREAM:
+                    await response.write(event(error_body(failure)))
+                elif request.transport:
+                    request.transport.close()  # with no last chunk, the client cannot take it for whole
+    return response

@@ -1,0 +1,76 @@
+"""When a worker or a gateway stops, and its line to `omnistage up` if that is who started it."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+_ORPHAN_SECONDS = 5
+
+
+class Lifetime:
+    def __init__(self, supervisor: int | None = None) -> None:
+        """`supervisor` is the descriptor of a socket that carries a line of JSON at a time, both ways."""
+        self.stopping = asyncio.Event()
+        self._hurrying = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._socket = None if supervisor is None else socket.socket(fileno=supervisor)
+        self._reported: Mapping[str, Any] = {}
+        self._on_news: Callable[[Any], None] = lambda news: None
+        self._loop.add_signal_handler(signal.SIGTERM, self._stop)
+        self._loop.add_signal_handler(signal.SIGINT, self._stop)
+        if self._socket:
+            self._socket.set_inheritable(False)
+            threading.Thread(
+                target=self._listen, args=(self._socket,), name="supervisor", daemon=True
+            ).start()
+
+    def report(self, status: Mapping[str, Any]) -> None:
+        if self._socket and status != self._reported:
+            self._reported = status
+            with suppress(OSError):  # the supervisor is gone, which `_listen` deals with
+                self._socket.sendall(json.dumps(status).encode() + b"\n")
+
+    def follow(self, on_news: Callable[[Any], None]) -> None:
+        """Call it before the first `await`."""
+        self._on_news = on_news
+
+    async def unless_stopped(self, work: Coroutine[Any, Any, None]) -> bool:
+        return await _race(work, self.stopping, None)
+
+    async def drain(self, work: Coroutine[Any, Any, None], seconds: float) -> bool:
+        """False if the time ran out, or a second signal came."""
+        return await _race(work, self._hurrying, seconds)
+
+    def _stop(self) -> None:
+        (self._hurrying if self.stopping.is_set() else self.stopping).set()
+
+    def _listen(self, supervisor: socket.socket) -> None:
+        with suppress(OSError, RuntimeError):
+            for line in supervisor.makefile("rb"):
+                self._loop.call_soon_threadsafe(lambda news: self._on_news(news), json.loads(line))
+        with suppress(RuntimeError):  # the loop has closed already
+            self._loop.call_soon_threadsafe(self.stopping.set)
+            self._loop.call_soon_threadsafe(self._hurrying.set)
+        # Nobody is left to end this process or its engine's. The supervisor made it a group's leader.
+        time.sleep(_ORPHAN_SECONDS)
+        if os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)
+
+
+async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event, seconds: float | None) -> bool:
+    task, signalled = asyncio.create_task(work), asyncio.create_task(event.wait())
+    try:
+        await asyncio.wait([task, signalled], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            task.result()
+        return task.done()
+    finally:
+        task.cancel()
+        signalled.cancel()

@@ -1,0 +1,1 @@
+"""`omnistage up`: a pipeline as processes on this machine."""

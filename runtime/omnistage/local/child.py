@@ -1,0 +1,116 @@
+"""One supervised process, with all that it starts."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+_LINE_BYTES = 1 << 16
+
+
+class Child:
+    def __init__(
+        self,
+        name: str,
+        stage: str,
+        arguments: Sequence[str],
+        environment: Mapping[str, str],
+        descriptors: Sequence[int] = (),
+    ) -> None:
+        self.name, self.stage = name, stage
+        self.status: dict[str, Any] = {"state": "starting"}
+        self.since = monotonic()
+        self.restarts = 0
+        self.has_served = False
+        self.tail: deque[str] = deque(maxlen=40)
+        self._arguments, self._environment, self._descriptors = arguments, environment, descriptors
+        self._process: asyncio.subprocess.Process | None = None
+        self._writer: asyncio.StreamWriter | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    async def run(self, on_status: Callable[[], None], on_line: Callable[[str], None]) -> int:
+        """Returns its exit status, once nothing of its process group is left."""
+        ours, theirs = socket.socketpair()
+        output, input_ = socket.socketpair()  # not a pipe of asyncio's, whose `wait` waits for grandchildren
+        with theirs, input_:
+            self._process = process = await asyncio.create_subprocess_exec(
+                *(
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "omnistage",
+                    *self._arguments,
+                    f"--supervisor={theirs.fileno()}",
+                ),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=input_.fileno(),
+                stderr=input_.fileno(),
+                env=self._environment,
+                pass_fds=(theirs.fileno(), *self._descriptors),
+                start_new_session=True,  # so that Ctrl-C reaches us alone, and the group can be ended whole
+            )
+        self.status, self.since = {"state": "starting"}, monotonic()
+        self.tail.clear()
+        statuses, self._writer = await asyncio.open_unix_connection(sock=ours)
+        lines, unused = await asyncio.open_unix_connection(sock=output, limit=_LINE_BYTES)
+        readers = [
+            asyncio.create_task(self._read_statuses(statuses, on_status)),
+            asyncio.create_task(self._read_lines(lines, on_line)),
+        ]
+        on_status()
+        try:
+            return await process.wait()
+        finally:
+            self.kill()
+            self._process = None
+            await asyncio.wait(readers, timeout=1)
+            for reader in readers:
+                reader.cancel()
+            self._writer.close()
+            unused.close()
+            self._writer = None
+            self.status, self.since = {"state": "exited"}, monotonic()
+
+    def tell(self, news: Mapping[str, Any]) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(json.dumps(news).encode() + b"\n")
+
+    def terminate(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.terminate()
+
+    def kill(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def _read_statuses(self, reader: asyncio.StreamReader, on_status: Callable[[], None]) -> None:
+        with suppress(ConnectionError, ValueError):
+            async for line in reader:
+                status = json.loads(line)
+                if status["state"] != self.status["state"]:
+                    self.since = monotonic()
+                self.status = status
+                self.has_served |= status["state"] == "ready"
+                on_status()
+
+    async def _read_lines(self, reader: asyncio.StreamReader, on_line: Callable[[str], None]) -> None:
+        rest = b""
+        while block := await reader.read(_LINE_BYTES):
+            *lines, rest = (rest + block).replace(b"\r", b"\n").split(b"\n")
+            if len(rest) > _LINE_BYTES:
+                lines, rest = [*lines, rest], b""
+            for line in filter(None, (line.decode(errors="replace").rstrip() for line in lines)):
+                self.tail.append(line)
+                on_line(line)

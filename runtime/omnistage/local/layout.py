@@ -1,0 +1,47 @@
+"""The processes that stand in for a pipeline's pods."""
+
+import os
+import secrets
+from pathlib import Path
+
+from omnistage.local.child import Child
+from omnistage.local.gpus import VISIBLE, find_gpus, share_gpus
+from omnistage.local.supervisor import LOOPBACK
+from omnistage.spec.base import GATEWAY
+from omnistage.spec.configs import SECRET_VARIABLE, GatewayConfig, WorkerConfig
+from omnistage.spec.pipeline import OmniPipeline
+
+
+def lay_out(
+    pipeline: OmniPipeline, code: Path, folder: Path, listening: int
+) -> tuple[list[Child], list[str]]:
+    """Writes their configuration into `folder`. Also returns what the user should know."""
+    shared = os.environ | {SECRET_VARIABLE: secrets.token_hex(32), "PYTHONUNBUFFERED": "1"}
+    gpus = find_gpus() if any(stage.gpu for stage in pipeline.stages) else []
+    shares, notes = share_gpus(pipeline.stages, gpus)
+    children = []
+    for stage in pipeline.stages:
+        config = folder / f"{stage.name}.json"
+        config.write_text(WorkerConfig.of(pipeline, stage).to_json())
+        arguments = ["worker", f"--config={config}", f"--code={code}", f"--host={LOOPBACK}", "--port=0"]
+        own = {variable.name: variable.value or "" for variable in stage.env if variable.value_from is None}
+        if absent := [v.name for v in stage.env if v.value_from is not None and v.name not in os.environ]:
+            notes.append(f"Stage {stage.name!r} gets {', '.join(absent)} from the cluster. Here, export it.")
+        if not stage.replicas:
+            notes.append(f"Stage {stage.name!r} has `replicas: 0`, so requests that need it will time out.")
+        for replica in range(stage.replicas):
+            devices = {VISIBLE: ",".join(shares.get((stage.name, replica), []))} if gpus else {}
+            name = _name(stage.name, replica, stage.replicas)
+            children.append(Child(name, stage.name, [*arguments, "--stream-port=0"], shared | devices | own))
+    config = folder / f"{GATEWAY}.json"
+    config.write_text(GatewayConfig.of(pipeline).to_json())
+    count = max(1, pipeline.spec.gateway.replicas)
+    arguments = ["gateway", f"--config={config}", f"--socket={listening}"]
+    children += [
+        Child(_name(GATEWAY, i, count), GATEWAY, arguments, shared, [listening]) for i in range(count)
+    ]
+    return children, notes
+
+
+def _name(stage: str, replica: int, count: int) -> str:
+    return stage if count == 1 else f"{stage}.{replica}"

@@ -1,0 +1,109 @@
+"""A request's output streams, on their way to the client."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from omnistage.routing.failure import Failure
+from omnistage.routing.placement import Placement, State
+from omnistage.routing.plan import CLIENT_KINDS
+from omnistage.spec.base import GATEWAY, Output
+from omnistage.transport.messages import ALL_KINDS, End, Record
+from omnistage.transport.reader import KEEP_BYTES, Reader
+
+if TYPE_CHECKING:
+    from omnistage.routing.run import Run
+
+_WINDOW = 1 << 20
+"""What the gateway holds of one stream for a client that reads slowly."""
+
+
+class Answer:
+    def __init__(self, run: "Run") -> None:
+        self.outputs = {p.step.output: p for p in run.placements.values() if p.step.output}
+        self.whole_bytes = 0
+        self._run = run
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def complete(self) -> bool:
+        return all(self.end_of(output) is not None for output in self.outputs)
+
+    def end_of(self, output: Output) -> End | None:
+        placement = self.outputs[output]
+        if placement.state is State.SKIPPED:
+            return placement.end
+        return placement.history.reader.end if placement.history.reader else None
+
+    async def read(self) -> list[tuple[Output, list[Record]]]:
+        """All that has come since the last call, and nothing at the end. Raises `Failure`."""
+        run = self._run
+        while True:
+            if found := self._take():
+                return found
+            if run.failure:
+                raise run.failure
+            if run.closed:
+                return []
+            self._waiter = run.router.loop.create_future()
+            await self._waiter
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def reader_for(self, placement: Placement) -> Reader:
+        output, history = placement.step.output, placement.history
+        wanted = CLIENT_KINDS[output] if output else 0
+        whole = output is not None and self._is_whole(output)
+
+        def on_records(records: list[Record]) -> None:
+            for record in records:
+                if record.kind & wanted:
+                    history.unread.append(record)
+                    if not whole:
+                        continue
+                    self._hold(placement, record.size)
+                reader.consumed(record.size)
+            if reader.end is not None:
+                self._run.check_complete()
+            if not whole or reader.end is not None:
+                self.wake()
+
+        def on_lost(reason: str, for_good: bool) -> None:
+            self._run.lose_stream(placement, reason, for_good)
+
+        # A kept stream is never held up by credit, so a round trip to its producer updates the copy.
+        kinds, window = (ALL_KINDS, 2 * KEEP_BYTES) if placement.keep else (wanted, _WINDOW)
+        reader = Reader(GATEWAY, kinds, window, on_records, on_lost, placement.keep)
+        return reader
+
+    def _is_whole(self, output: Output) -> bool:
+        """Beside an answer, a transcript is given whole, so that its stage can start over until then."""
+        return not self._run.order.streamed or (output == "transcript" and len(self.outputs) > 1)
+
+    def _hold(self, placement: Placement, size: int) -> None:
+        run = self._run
+        if run.closed:
+            return
+        run.hold(size)
+        self.whole_bytes += size
+        if self.whole_bytes > (limit := run.router.bounds.answer_bytes):
+            message = f"the answer is larger than {limit / 2**20:g} MiB; ask for it as a stream"
+            run.fail(Failure(400, message, stage=placement.name, param="stream", code="answer_too_large"))
+
+    def _take(self) -> list[tuple[Output, list[Record]]]:
+        run = self._run
+        found: list[tuple[Output, list[Record]]] = []
+        if not run.order.streamed and (run.failure or not run.closed):
+            return found
+        for output, placement in self.outputs.items():
+            history = placement.history
+            if not history.unread or not (reader := history.reader):
+                continue
+            if not self._is_whole(output):
+                reader.consumed(sum([record.size for record in history.unread]))
+            elif reader.end is None:
+                continue
+            found.append((output, history.unread))
+            history.unread, history.exposed = [], True
+        return found

@@ -1,0 +1,105 @@
+"""Carries a request past a lost replica: fence its consumers, take stock, and run again what is needed."""
+
+import logging
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING
+
+from omnistage.control import Fence, Fenced
+from omnistage.routing.failure import Failure
+from omnistage.routing.placement import History, Placement, State
+from omnistage.routing.recovery import decide, take_stock
+
+if TYPE_CHECKING:
+    from omnistage.routing.run import Run
+
+logger = logging.getLogger(__name__)
+
+
+class Failover:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._round = 0
+        self._lost: list[Placement] = []
+        self._reasons: dict[str, str] = {}
+        self._awaited: set[Placement] = set()
+
+    @property
+    def active(self) -> bool:
+        """No stage is placed while it is unknown which streams will be there."""
+        return bool(self._lost)
+
+    def lose(self, placement: Placement, reason: str) -> None:
+        """A loss during a round starts another, for all that is lost by then."""
+        run = self._run
+        placement.lost, placement.avoid = True, placement.replica
+        self._lost.append(placement)
+        self._reasons[placement.name] = reason
+        for other in run.placements.values():
+            if other is placement or other.state is State.QUEUED:
+                run.unplace(other)
+        self._round += 1
+        self._awaited = set()
+        # Producers are asked too: once they answer, the gateway has all that a lost consumer had read.
+        for other in run.placements.values():
+            if other.replica:
+                other.replica.link.send(Fence(other.stream, self._round, [lost.name for lost in self._lost]))
+                self._awaited.add(other)
+        placement.pool.dispatch()
+        self._settle()
+
+    def on_fenced(self, placement: Placement, fenced: Fenced) -> None:
+        if fenced.round == self._round:
+            placement.positions |= fenced.positions
+            placement.history.steady &= fenced.steady
+            self.excuse(placement)
+
+    def excuse(self, placement: Placement) -> None:
+        self._awaited.discard(placement)
+        self._settle()
+
+    def _settle(self) -> None:
+        run = self._run
+        if self._awaited or not self._lost:
+            return
+        take_stock(run.placements, self._lost)
+        lost, self._lost = self._lost, []
+        if run.closed:
+            return
+        for placement in lost:
+            self._stand_in_for(placement)
+        decision = decide(run.placements)
+        if decision.hopeless:
+            placement, why = decision.hopeless
+            message = f"its replica was lost ({self._reasons[placement.name]}), and {why}"
+            run.fail(Failure(502, message, stage=placement.name, code="stage_lost"))
+            return
+        for placement in decision.same:
+            self._reset(placement)
+            if (reader := placement.history.reader) and placement.history.recovery == "resume":
+                placement.history.resumed = list(reader.kept or ())
+        for placement in decision.fresh:
+            self._reset(placement)
+            placement.history = History()
+        for placement in decision.fresh:
+            placement.pool.dispatch()
+        run.advance()
+
+    def _stand_in_for(self, placement: Placement) -> None:
+        """A stream that the gateway has whole needs no replica."""
+        reader = placement.history.reader
+        if reader and reader.kept is not None and reader.end is not None:
+            placement.epoch += 1
+            name = f"{self._run.order.id}/{placement.name}/{placement.epoch}"
+            placement.stream = self._run.serve(name, reader.kept, reader.end)
+            placement.state, placement.end, placement.lost = State.ENDED, reader.end, False
+            placement.produced = reduce(or_, (record.kind for record in reader.kept), 0)
+            self._run.redirect_to(placement)
+
+    def _reset(self, placement: Placement) -> None:
+        if placement.lost:
+            logger.info("request %s moves to another replica of %r", self._run.order.id, placement.name)
+            placement.retried = True
+        self._run.unplace(placement)
+        placement.state, placement.stream, placement.lost = State.PENDING, "", False
+        placement.produced, placement.end = 0, None

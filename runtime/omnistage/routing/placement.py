@@ -1,0 +1,83 @@
+"""One stage's part in one request, as the gateway knows it."""
+
+from asyncio import TimerHandle
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from omnistage.control import Position, Recovery
+from omnistage.routing.plan import Step
+from omnistage.transport.messages import End, Record
+from omnistage.transport.reader import Reader
+
+if TYPE_CHECKING:
+    from omnistage.routing.pool import Pool
+    from omnistage.routing.replica import Replica
+    from omnistage.routing.run import Run
+
+
+class State(Enum):
+    PENDING = auto()
+    """Its turn has not come."""
+    QUEUED = auto()
+    OFFERED = auto()
+    RUNNING = auto()
+    ENDED = auto()
+    SKIPPED = auto()
+    """Its inputs ended with nothing that it takes."""
+
+
+@dataclass(slots=True)
+class Times:
+    """On the clock of `time.monotonic`; None for what has not happened."""
+
+    queued: float | None = None
+    accepted: float | None = None
+    first_chunk: float | None = None
+    ended: float | None = None
+
+
+@dataclass(slots=True)
+class History:
+    """What a stage's output so far commits its next epoch to. A fresh start forgets it."""
+
+    placed: bool = False
+    consumed: bool = False
+    """Someone has acted on it."""
+    exposed: bool = False
+    """The client has some of it."""
+    untraced: bool = False
+    """A consumer was lost along with it, so nobody knows how far it was read."""
+    steady: bool = True
+    recovery: Recovery = "none"
+    resumed: list[Record] = field(default_factory=list)
+    reader: Reader | None = None
+    """The gateway's own, for an output or for a stream that it keeps."""
+    unread: list[Record] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Placement:
+    run: "Run"
+    name: str
+    step: Step
+    pool: "Pool"
+    state: State = State.PENDING
+    epoch: int = 0
+    stream: str = ""
+    replica: "Replica | None" = None
+    """None also when the stream is lost, or when the gateway holds it."""
+    produced: int = 0
+    end: End | None = None
+    keep: bool = False
+    lost: bool = False
+    retried: bool = False
+    avoid: "Replica | None" = None
+    positions: dict[str, Position] = field(default_factory=dict)
+    """Where it stands in inputs that were lost, until it is told where they are now."""
+    history: History = field(default_factory=History)
+    queue_timer: TimerHandle | None = None
+    times: Times = field(default_factory=Times)
+
+    def has_nothing_of(self, kinds: int) -> bool:
+        return self.end is not None and not self.produced & kinds

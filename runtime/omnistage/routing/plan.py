@@ -1,0 +1,118 @@
+"""The stages that one request needs, and what each of them reads. It follows from types alone."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from omnistage.routing.failure import Failure
+from omnistage.spec.base import GATEWAY, REQUEST, Output
+from omnistage.spec.graph import Graph, Node, RouteName
+from omnistage.transport.codec import AUDIO, KIND_BITS, REASONING, TEXT, TOOL_CALL, mask_of
+
+CLIENT_KINDS: Mapping[Output, int] = {
+    "text": TEXT | REASONING | TOOL_CALL,
+    "transcript": TEXT,
+    "audio": AUDIO,
+}
+_ROUTE_OUTPUT: Mapping[RouteName, Output] = {"speech": "audio", "transcription": "transcript"}
+
+
+@dataclass
+class Edge:
+    origin: str
+    via: str
+    kinds: int
+
+
+@dataclass
+class Step:
+    node: Node
+    edges: list[Edge]
+    output: Output | None
+    consumers: dict[str, int] = field(default_factory=dict)
+    """The kinds that each later stage, and the gateway, takes from this one."""
+
+
+Plan = list[Step]
+"""Each step after those that it reads."""
+
+
+def plan_chat(graph: Graph, kinds: int, outputs: Iterable[Output]) -> Plan:
+    """A transcript comes along where its stage runs."""
+    wanted: dict[str, Output] = {}
+    for output in outputs:
+        if output not in graph.outputs:
+            raise Failure(400, f"this pipeline has no {output} output", param="modalities")
+        wanted[graph.outputs[output].name] = output
+    optional = graph.outputs.get("transcript")
+    nodes = graph.upstream([*wanted, *([optional.name] if optional else [])])
+    return _plan(nodes, None, kinds, wanted, {optional.name: "transcript"} if optional else {})
+
+
+def plan_route(graph: Graph, route: RouteName, kinds: int) -> Plan:
+    span = getattr(graph.routes, route)
+    if span is None:
+        message = f"this pipeline serves no {route}; if some of its stages can, name them in routes.{route}"
+        raise Failure(404, message, code="route_not_served")
+    return _plan(graph.between(span), span.from_, kinds, {span.to: _ROUTE_OUTPUT[route]}, {})
+
+
+def _plan(
+    nodes: list[Node], entry: str | None, kinds: int, wanted: dict[str, Output], optional: dict[str, Output]
+) -> Plan:
+    steps = _flow(nodes, entry, kinds, optional | wanted)
+    needed = {*wanted, *optional}
+    taken = 0
+    for step in reversed(steps.values()):
+        if step.node.name not in needed:
+            continue
+        if step.output:
+            step.consumers[GATEWAY] = CLIENT_KINDS[step.output]
+        for edge in step.edges:
+            needed.add(edge.origin)
+            if edge.origin == REQUEST:
+                taken |= edge.kinds
+            else:
+                steps[edge.origin].consumers[step.node.name] = edge.kinds
+    if left := [kind for kind, bit in KIND_BITS.items() if bit & kinds & ~taken]:
+        raise Failure(400, f"no stage that this request needs takes {' or '.join(left)}", param="messages")
+    for name in wanted.keys() - steps.keys():
+        raise Failure(400, "the request holds nothing that leads to its input", stage=name, param="messages")
+    return [step for name, step in steps.items() if name in needed]
+
+
+def _flow(nodes: list[Node], entry: str | None, kinds: int, outputs: dict[str, Output]) -> dict[str, Step]:
+    """A step for each stage that can get a chunk.
+
+    What a stage does not accept passes it by, and is offered to the stages after it. But a chunk that one
+    branch took is not offered again, through another branch, to a stage after both.
+    """
+    leaving: dict[str, dict[str, int]] = {} if entry else {REQUEST: {REQUEST: kinds}}
+    taken: dict[str, dict[str, int]] = {}
+    steps: dict[str, Step] = {}
+    for node in nodes:
+        accepts = mask_of(node.accepts)
+        arriving = {via: leaving[via] for via in node.inputs if via in leaving}
+        if node.name == entry:
+            arriving = {node.inputs[0]: {REQUEST: kinds}}
+        before = _union(taken.get(via, {}) for via in node.inputs)
+        edges: dict[str, Edge] = {}
+        for via, carried in arriving.items():
+            for origin, mask in carried.items():
+                if mask := mask & accepts & ~(0 if origin == via else before.get(origin, 0)):
+                    edge = edges.setdefault(origin, Edge(origin, via, 0))
+                    edge.kinds |= mask
+                    edge.via = via if origin == via else edge.via
+        taken[node.name] = _union([before, {origin: edge.kinds for origin, edge in edges.items()}])
+        leaving[node.name] = {origin: mask & ~accepts for origin, mask in _union(arriving.values()).items()}
+        if edges:
+            leaving[node.name][node.name] = mask_of(node.produces)
+            steps[node.name] = Step(node, list(edges.values()), outputs.get(node.name))
+    return steps
+
+
+def _union(masks: Iterable[dict[str, int]]) -> dict[str, int]:
+    union: dict[str, int] = {}
+    for some in masks:
+        for origin, mask in some.items():
+            union[origin] = union.get(origin, 0) | mask
+    return union

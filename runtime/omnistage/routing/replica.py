@@ -1,0 +1,128 @@
+"""One worker, as a gateway sees it."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from omnistage.control import (
+    Accepted,
+    Call,
+    Ended,
+    Failed,
+    Fenced,
+    InputLost,
+    Load,
+    Produced,
+    Refused,
+    Release,
+    Reply,
+    Watch,
+    gateway_decoder,
+)
+from omnistage.routing.placement import Placement
+from omnistage.transport.link import Link
+from omnistage.transport.messages import Message
+
+if TYPE_CHECKING:
+    from omnistage.routing.pool import Pool
+    from omnistage.routing.router import Router
+
+logger = logging.getLogger(__name__)
+_REDIAL_SECONDS = (0.05, 0.2, 0.5, 1.0, 2.0)
+_REPORTS = (Accepted, Refused, Produced, Ended, Failed, InputLost, Fenced)
+
+
+class Replica:
+    def __init__(self, router: "Router", pool: "Pool", address: str) -> None:
+        self.address = address
+        self.listed = True
+        """Discovery says that it is ready. One that is not keeps its link until its streams are released."""
+        self.placements: dict[str, Placement] = {}
+        self.load: Load | None = None
+        self.trouble = ""
+        self.last_offer = 0
+        self._router, self._pool = router, pool
+        self._running: set[str] = set()
+        self._replies: dict[int, asyncio.Future[Reply]] = {}
+        self._failures = 0
+        self._redial: asyncio.TimerHandle | None = None
+        self._connect()
+
+    @property
+    def capacity(self) -> int:
+        return self.load.capacity if self.load and self.listed else 0
+
+    @property
+    def busy(self) -> int:
+        return len(self._running) + (self.load.others if self.load else 0)
+
+    def add(self, placement: Placement) -> None:
+        self.placements[placement.stream] = placement
+        self._running.add(placement.stream)
+
+    def remove(self, placement: Placement) -> None:
+        """Frees its slot and its stream. The caller then dispatches the pool."""
+        del self.placements[placement.stream]
+        self._running.discard(placement.stream)
+        self.link.send(Release(placement.stream))
+        if not self.listed:
+            self.retire()
+
+    def retire(self) -> None:
+        self.listed = False
+        if not self.placements:
+            if self._redial:
+                self._redial.cancel()
+            self._pool.replicas.pop(self.address, None)
+            self.link.close("it is no longer listed")
+
+    async def call(self, method: str, arguments: bytes, seconds: float) -> Reply:
+        number = self.link.next_id()
+        if self.load is None:
+            return Reply(number, error=f"not connected: {self.trouble or 'still dialling'}")
+        reply: asyncio.Future[Reply] = self._router.loop.create_future()
+        self._replies[number] = reply
+        self.link.send(Call(number, method, arguments, seconds))
+        try:
+            return await asyncio.wait_for(reply, seconds + 1)  # the worker's own time-out says more
+        except TimeoutError:
+            return Reply(number, error=f"no result in {seconds:g} s")
+        finally:
+            self._replies.pop(number, None)
+
+    def on_message(self, link: Link, message: Message) -> None:
+        if isinstance(message, _REPORTS):
+            if placement := self.placements.get(message.stream):
+                if isinstance(message, Ended):
+                    self._running.discard(message.stream)
+                placement.run.on_report(placement, message)
+                self._pool.dispatch()
+        elif isinstance(message, Load):
+            if link.name != self._pool.stage:  # its pod is gone, and another has the address
+                link.close(f"stage {link.name!r} answers there")
+                return
+            self.load, self.trouble, self._failures = message, "", 0
+            self._pool.dispatch()
+        elif isinstance(message, Reply) and (reply := self._replies.get(message.id)) and not reply.done():
+            reply.set_result(message)
+
+    def on_closed(self, link: Link, reason: str) -> None:
+        if self.listed and reason != self.trouble and not self._router.closed:
+            level = logging.INFO if self.load and not self.placements else logging.WARNING
+            logger.log(level, "no link to stage %r at %s: %s", self._pool.stage, self.address, reason)
+        self.load, self.trouble = None, reason
+        for number, reply in self._replies.items():
+            if not reply.done():
+                reply.set_result(Reply(number, error=reason))
+        for placement in list(self.placements.values()):
+            if placement.replica is self:
+                placement.run.lose(placement, reason)
+        if self.listed and not self._router.closed:
+            delay = _REDIAL_SECONDS[min(self._failures, len(_REDIAL_SECONDS) - 1)]
+            self._failures += 1
+            self._redial = self._router.loop.call_later(delay, self._connect)
+
+    def _connect(self) -> None:
+        self.link = Link(self, self._router.logs, gateway_decoder, self._router.loop.call_soon)
+        self.link.send(Watch())
+        self._router.dial(self.address, self.link)

@@ -1,0 +1,271 @@
+"""One request's way through the graph."""
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from omnistage.control import (
+    Accepted,
+    Ended,
+    Failed,
+    Fenced,
+    InputLost,
+    Offer,
+    Produced,
+    Redirect,
+    Refused,
+    Source,
+    merged_end,
+)
+from omnistage.routing.answer import Answer
+from omnistage.routing.failover import Failover
+from omnistage.routing.failure import Failure
+from omnistage.routing.order import Order
+from omnistage.routing.placement import Placement, State
+from omnistage.routing.plan import Edge
+from omnistage.routing.recovery import consumers_of
+from omnistage.routing.replica import Replica
+from omnistage.spec.base import REQUEST
+from omnistage.transport.log import Log
+from omnistage.transport.messages import End, Message, Record
+
+if TYPE_CHECKING:
+    from omnistage.routing.router import Router
+
+_READABLE = (State.RUNNING, State.ENDED, State.SKIPPED)
+
+
+class Run:
+    def __init__(self, router: "Router", order: Order) -> None:
+        self.router, self.order = router, order
+        self.placements = {
+            step.node.name: Placement(self, step.node.name, step, router.pools[step.node.name])
+            for step in order.plan
+        }
+        self.answer = Answer(self)
+        self.failure: Failure | None = None
+        self.closed = False
+        self.started = monotonic()
+        self._failover = Failover(self)
+        self._under_way = False
+        self._held_streams: list[str] = []
+        self._held_bytes = 0
+        self._seconds = min(order.seconds or router.bounds.request_seconds, router.bounds.request_seconds)
+        self._timer = router.loop.call_later(self._seconds, self._time_out)
+        router.runs.add(self)
+        for placement in self.placements.values():
+            placement.pool.demand += 1
+        self.hold(sum(map(len, order.contexts.values())))
+        self._input = self.serve(f"{order.id}/{REQUEST}", list(order.input), End())
+        self.advance()
+
+    def close(self) -> None:
+        """Cancels what still runs, and releases every stream."""
+        if self.closed:
+            return
+        self.closed = True
+        self._timer.cancel()
+        for placement in self.placements.values():
+            self.unplace(placement)
+            placement.pool.demand -= 1
+        for stream in self._held_streams:
+            self.router.logs.pop(stream).release()
+        self.hold(-self._held_bytes)
+        self.router.runs.discard(self)
+        for placement in self.placements.values():
+            placement.pool.dispatch()
+        self.answer.wake()
+        self.router.on_finished(self)
+
+    def fail(self, failure: Failure) -> None:
+        if not self.closed:
+            self.failure = failure
+            self.close()
+
+    def check_complete(self) -> None:
+        if self.answer.complete:
+            self.close()
+
+    def hold(self, size: int) -> None:
+        self._held_bytes += size
+        self.router.held_bytes += size
+
+    def serve(self, stream: str, records: list[Record], end: End) -> str:
+        """Hold a whole stream here, for stages to read."""
+        self.router.logs[stream] = log = Log({})
+        for record in records:
+            log.append(record)
+        log.finish(end)
+        self._held_streams.append(stream)
+        self.hold(log.size)
+        return stream
+
+    def advance(self) -> None:
+        """Queue each stage whose turn has come.
+
+        A stage takes a slot only when its inputs hold theirs, so no two requests can wait for each other.
+        """
+        for placement in self.placements.values():
+            if placement.state is not State.PENDING or self.closed or self._failover.active:
+                continue
+            has_input, placed, ended = False, True, True
+            for edge in placement.step.edges:
+                if origin := self.placements.get(edge.origin):
+                    has_input |= bool(origin.produced & edge.kinds)
+                    placed &= origin.state in _READABLE
+                    ended &= origin.end is not None
+                else:
+                    has_input = True
+            if ended and not has_input and not placement.history.placed:
+                placement.state, placement.end = State.SKIPPED, merged_end(self._inherited(placement))
+                self.check_complete()
+            elif ended or (placed and has_input and not placement.step.node.needs_whole_input):
+                self._enqueue(placement)
+
+    def offer(self, placement: Placement, replica: Replica) -> None:
+        self._stop_waiting(placement)
+        placement.epoch += 1
+        placement.stream = f"{self.order.id}/{placement.name}/{placement.epoch}"
+        placement.state, placement.replica = State.OFFERED, replica
+        replica.add(placement)
+        step = placement.step
+        replica.link.send(
+            Offer(
+                placement.stream,
+                self.order.id,
+                step.node.inputs,
+                [self._source(edge) for edge in step.edges if not self._is_empty(edge)],
+                step.consumers,
+                self.order.contexts[placement.name],
+                self.started + self._seconds - monotonic(),
+                self._inherited(placement),
+                placement.history.resumed,
+            )
+        )
+
+    def unplace(self, placement: Placement) -> None:
+        """Take it out of its queue, or off its replica."""
+        self._stop_waiting(placement)
+        if placement.state is State.QUEUED:
+            placement.pool.withdraw(placement)
+            placement.state = State.PENDING
+        if reader := placement.history.reader:
+            reader.detach()
+        if replica := placement.replica:
+            placement.replica = None
+            placement.positions = {}
+            replica.remove(placement)
+
+    def redirect_to(self, producer: Placement) -> None:
+        """Consumers that had this stage's last epoch go on with the present one."""
+        for consumer in consumers_of(self.placements, producer):
+            position = consumer.positions.get(producer.name)
+            if consumer.replica and position and position.end is None:
+                del consumer.positions[producer.name]
+                edge = next(edge for edge in consumer.step.edges if edge.origin == producer.name)
+                consumer.replica.link.send(Redirect(consumer.stream, self._source(edge)))
+
+    def lose(self, placement: Placement, reason: str) -> None:
+        if not self.closed and placement.replica:
+            self._failover.lose(placement, reason)
+
+    def lose_stream(self, producer: Placement, reason: str, for_good: bool) -> None:
+        if for_good:
+            self.fail(Failure(502, reason, stage=producer.name, code="stage_lost"))
+        else:
+            self.lose(producer, reason)
+
+    def on_report(self, placement: Placement, report: Message) -> None:
+        times = placement.times
+        match report:
+            case Accepted():
+                times.accepted = times.accepted or monotonic()
+                self._on_accepted(placement, report)
+            case Produced():
+                times.first_chunk = times.first_chunk or monotonic()
+                placement.produced = report.kinds
+            case Ended():
+                times.ended = monotonic()
+                placement.state, placement.end = State.ENDED, report.end
+            case Refused():
+                self.unplace(placement)
+                placement.state = State.PENDING
+                self._failover.excuse(placement)
+            case Failed():
+                name = placement.name
+                self.fail(
+                    Failure(report.status, report.message, stage=name, param=report.param, code=report.code)
+                )
+            case InputLost():
+                self._on_input_lost(placement, report)
+            case Fenced():
+                self._failover.on_fenced(placement, report)
+        self.advance()
+
+    def _on_accepted(self, placement: Placement, accepted: Accepted) -> None:
+        assert placement.replica
+        history = placement.history
+        if history.resumed and accepted.recovery != "resume":
+            self.lose_stream(placement, "its replica was lost, and the next cannot go on from there", True)
+            return
+        self._under_way = history.placed = True
+        placement.state = State.RUNNING
+        if history.reader is None:
+            placement.keep = accepted.recovery == "resume" or placement.step.node.needs_whole_input
+            if placement.keep or placement.step.output:
+                history.reader = self.answer.reader_for(placement)
+        history.recovery = accepted.recovery
+        if history.reader:
+            history.reader.attach(placement.replica.link, placement.stream)
+        if placement.epoch > 1:
+            self.redirect_to(placement)
+
+    def _on_input_lost(self, consumer: Placement, lost: InputLost) -> None:
+        for producer in self.placements.values():
+            if producer.stream == lost.source:
+                self.lose_stream(
+                    producer, f"stage {consumer.name!r} cannot read it: {lost.reason}", lost.for_good
+                )
+
+    def _enqueue(self, placement: Placement) -> None:
+        placement.state = State.QUEUED
+        placement.times.queued = placement.times.queued or monotonic()
+        placement.pool.enqueue(placement, self._under_way, first=placement.epoch > 0)
+        if placement.state is State.QUEUED:
+            waited = (
+                0 if placement.history.placed or placement.retried else monotonic() - placement.times.queued
+            )
+            seconds = self.router.bounds.queue_seconds - waited
+            placement.queue_timer = self.router.loop.call_later(seconds, self._queue_time_out, placement)
+
+    def _stop_waiting(self, placement: Placement) -> None:
+        if placement.queue_timer:
+            placement.queue_timer.cancel()
+            placement.queue_timer = None
+
+    def _is_empty(self, edge: Edge) -> bool:
+        return edge.origin != REQUEST and self.placements[edge.origin].has_nothing_of(edge.kinds)
+
+    def _inherited(self, placement: Placement) -> list[End]:
+        return [self.placements[e.origin].end or End() for e in placement.step.edges if self._is_empty(e)]
+
+    def _source(self, edge: Edge) -> Source:
+        if (origin := self.placements.get(edge.origin)) is None:
+            return Source(REQUEST, self._input, None, edge.via, edge.kinds, False)
+        address = origin.replica.address if origin.replica else None
+        return Source(origin.name, origin.stream, address, edge.via, edge.kinds, origin.keep)
+
+    def _queue_time_out(self, placement: Placement) -> None:
+        replicas, seconds = placement.pool.replicas.values(), self.router.bounds.queue_seconds
+        if any(replica.load for replica in replicas):
+            message = f"no slot came free in {seconds:g} s; try again later"
+            self.fail(Failure(429, message, stage=placement.name, code="queue_timeout"))
+        else:
+            trouble = next((f" ({replica.trouble})" for replica in replicas if replica.trouble), "")
+            message = f"no replica became ready in {seconds:g} s{trouble}"
+            self.fail(Failure(503, message, stage=placement.name, code="stage_unavailable"))
+
+    def _time_out(self) -> None:
+        late = next((name for name, placement in self.placements.items() if placement.end is None), None)
+        self.fail(
+            Failure(504, f"the request took over {self._seconds:g} s", stage=late, code="request_timeout")
+        )

@@ -1,0 +1,98 @@
+"""What travels on a link, as MessagePack arrays.
+
+Peers of one protocol version may differ in age, so a message only ever gains fields, last and with a default.
+"""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+PROTOCOL_VERSION = 1
+ALL_KINDS = 0xFFFF
+
+if TYPE_CHECKING:
+    Buffer = bytearray | memoryview
+else:
+    Buffer = bytearray  # decoded as a copy, which is aligned and writable
+
+
+class Message(Struct, array_like=True):
+    pass
+
+
+class Record(Struct, array_like=True, gc=False):
+    """One encoded chunk."""
+
+    kind: int
+    """One bit, so that a set of kinds is a mask."""
+    size: int
+    """What it costs in credit and budget."""
+    head: bytes
+    buffers: tuple[Buffer, ...] = ()
+
+
+class End(Struct, array_like=True):
+    reason: str | None = None
+    usage: dict[str, tuple[int, int, int]] = {}
+    """Prompt, completion and cached tokens, by the stage that counted them, so a diamond counts each once."""
+
+
+class Hello(Message, tag=1):
+    version: int
+    pipeline: str
+    name: str
+    nonce: bytes
+
+
+class Welcome(Message, tag=2):
+    version: int
+    stage: str
+    revision: str
+    proof: bytes
+
+
+class Bye(Message, tag=3):
+    reason: str
+
+
+class Subscribe(Message, tag=4):
+    id: int
+    stream: str
+    consumer: str
+    kinds: int
+    offset: int
+    credit: int
+
+
+class Chunks(Message, tag=5):
+    id: int
+    turn: int
+    """Counts a subscription's messages, since large ones take another connection and can be overtaken."""
+    offset: int
+    """Where to go on from after these records."""
+    records: list[Record]
+    steady: bool = True
+    """False once the producer's output depends on timing, so that a second run could differ."""
+    end: End | None = None
+
+
+class Credit(Message, tag=6):
+    id: int
+    size: int
+
+
+class Unsubscribe(Message, tag=7):
+    id: int
+    for_good: bool
+
+
+class Gone(Message, tag=8):
+    """The subscription is over before the stream's end."""
+
+    id: int
+    reason: str
+    for_good: bool
+    """The stream is there, but can never give this consumer what it asked for."""
+
+
+TRANSPORT_MESSAGES = (Hello, Welcome, Bye, Subscribe, Chunks, Credit, Unsubscribe, Gone)

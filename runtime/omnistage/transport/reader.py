@@ -1,0 +1,100 @@
+"""The consumer's end of a stream."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from omnistage.transport.messages import Chunks, Credit, End, Message, Record, Subscribe, Unsubscribe
+
+KEEP_BYTES = 16 << 20
+"""The most that a reader keeps for a resume: about 100,000 tokens, each in its own chunk."""
+
+
+class Inlet(Protocol):
+    readers: dict[int, "Reader"]
+
+    def next_id(self) -> int: ...
+    def send(self, message: Message) -> None: ...
+
+
+class Reader:
+    """Gives each record once and in order, also across subscriptions to one stream's later epochs."""
+
+    def __init__(
+        self,
+        consumer: str,
+        kinds: int,
+        window: int,
+        on_records: Callable[[list[Record]], None],
+        on_lost: Callable[[str, bool], None],
+        keep: bool = False,
+    ) -> None:
+        """`on_records` is also called at the end. `on_lost` gets a reason, and whether it is for good."""
+        self.offset = 0
+        self.end: End | None = None
+        self.steady = True
+        self.kept: list[Record] | None = [] if keep else None
+        """Every record so far, from which a lost producer can be resumed."""
+        self._consumer, self._kinds, self._window = consumer, kinds, window
+        self._on_records, self._on_lost = on_records, on_lost
+        self._inlet: Inlet | None = None
+        self._id = self._turn = 0
+        self._early: dict[int, Chunks] = {}
+        self._received = self._consumed = self._granted = 0
+
+    def attach(self, inlet: Inlet, stream: str) -> None:
+        self.detach()
+        if self.end is None:
+            self._inlet, self._id, self._turn = inlet, inlet.next_id(), 0
+            self._granted = self._consumed
+            inlet.readers[self._id] = self
+            credit = self._window - (self._received - self._consumed)
+            inlet.send(Subscribe(self._id, stream, self._consumer, self._kinds, self.offset, credit))
+
+    def detach(self, for_good: bool = False) -> None:
+        """Nothing more is taken from this subscription, not even what is on its way."""
+        if self._inlet is not None:
+            self._inlet.send(Unsubscribe(self._id, for_good))
+            self._leave()
+
+    def receive(self, chunks: Chunks) -> None:
+        if chunks.turn != self._turn + 1:
+            self._early[chunks.turn] = chunks  # bounded by the credit that we gave
+            return
+        while True:
+            self._turn += 1
+            self.steady = self.steady and chunks.steady
+            self.take(chunks.records, chunks.offset, chunks.end)
+            if self._turn + 1 not in self._early:
+                return
+            chunks = self._early.pop(self._turn + 1)
+
+    def take(self, records: list[Record], offset: int, end: End | None) -> None:
+        self.offset = offset
+        for record in records:
+            self._received += record.size
+        if self.kept is not None:
+            if self._received > KEEP_BYTES:
+                self.kept = None
+            else:
+                self.kept += records
+        if end is not None:
+            self.end = end
+            self._leave()
+        self._on_records(records)
+
+    def consumed(self, size: int) -> None:
+        self._consumed += size
+        if (self._consumed - self._granted) * 2 >= self._window and self._inlet is not None:
+            self._inlet.send(Credit(self._id, self._consumed - self._granted))
+            self._granted = self._consumed
+
+    def lose(self, reason: str, for_good: bool = False) -> None:
+        if self._inlet is not None:
+            self._leave()
+            self._on_lost(reason, for_good)
+
+    def _leave(self) -> None:
+        if self._inlet is not None:
+            self._inlet.readers.pop(self._id, None)
+            self._inlet = None
+        self._early.clear()

@@ -1,0 +1,125 @@
+"""A job's inputs, as the engine reads them."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any
+
+from omnistage.chunks import Chunk
+from omnistage.control import Source
+from omnistage.transport.arrays import Foreign
+from omnistage.transport.codec import to_chunk
+from omnistage.transport.messages import ALL_KINDS, Record
+from omnistage.transport.reader import Reader
+from omnistage.worker.threads import wait_from_thread
+
+WINDOW = 32 << 20
+"""The most of one stream that a job holds unread, besides one chunk."""
+
+
+class Feed:
+    """One stream's records that have arrived and are not read yet."""
+
+    def __init__(
+        self, inbox: "Inbox", stage: str, source: Source, on_lost: Callable[["Feed", str, bool], None]
+    ) -> None:
+        self.source = source
+        self.records: deque[tuple[int, Record]] = deque()
+        self._inbox = inbox
+        self.reader = Reader(
+            stage,
+            ALL_KINDS if source.keep else source.kinds,
+            WINDOW,
+            self._on_records,
+            lambda reason, for_good: on_lost(self, reason, for_good),
+            source.keep,
+        )
+        self._kinds = source.kinds
+
+    def _on_records(self, records: list[Record]) -> None:
+        inbox = self._inbox
+        inbox.arrivals = arrival = inbox.arrivals + 1
+        for record in records:
+            if record.kind & self._kinds:
+                self.records.append((arrival, record))
+            else:
+                self.reader.consumed(record.size)
+        inbox.wake()
+
+
+class Inbox:
+    def __init__(
+        self,
+        idle: Callable[[asyncio.Future[None]], Awaitable[None]],
+        on_merge: Callable[[], None],
+        foreign: Foreign | None,
+    ) -> None:
+        """`idle` does the waiting. `on_merge` says that what the engine reads now depends on timing."""
+        self.feeds: dict[str, Feed] = {}
+        self.arrivals = 0
+        self.closed = False
+        self.idle, self.on_merge, self.foreign = idle, on_merge, foreign
+        self.loop = asyncio.get_running_loop()
+        self.waiters: list[asyncio.Future[None]] = []
+
+    def view(self, via: str | None = None) -> "View":
+        return View(self, [feed for feed in self.feeds.values() if via in (None, feed.source.via)])
+
+    def wake(self) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self.waiters.clear()
+
+    def close(self) -> None:
+        self.closed = True
+        for feed in self.feeds.values():
+            feed.reader.detach(for_good=True)
+            feed.records.clear()
+        self.wake()
+
+
+class View:
+    """Some of the feeds, merged in the order of arrival."""
+
+    def __init__(self, inbox: Inbox, feeds: list[Feed]) -> None:
+        self._inbox, self._feeds = inbox, feeds
+        self._only = feeds[0] if len(feeds) == 1 else None
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        inbox = self._inbox
+        while True:
+            feed = self._only or self._earliest()
+            if feed and feed.records:
+                _, record = feed.records.popleft()
+                feed.reader.consumed(record.size)
+                return to_chunk(record, feed.source.stage, inbox.foreign)
+            if inbox.closed:
+                raise asyncio.CancelledError
+            for feed in self._feeds:
+                if feed.reader.end is None:
+                    break
+            else:
+                raise StopAsyncIteration
+            waiter = inbox.loop.create_future()
+            inbox.waiters.append(waiter)
+            await inbox.idle(waiter)
+
+    def __iter__(self) -> Iterator[Any]:
+        async def following() -> Chunk | None:
+            return await anext(self, None)
+
+        while (chunk := wait_from_thread(self._inbox.loop, following)) is not None:
+            yield chunk
+
+    def _earliest(self) -> Feed | None:
+        if self._feeds:
+            self._inbox.on_merge()
+        return min((feed for feed in self._feeds if feed.records), key=_arrival, default=None)
+
+
+def _arrival(feed: Feed) -> int:
+    return feed.records[0][0]

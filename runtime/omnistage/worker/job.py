@@ -1,0 +1,264 @@
+"""One request at one replica: from the offer, through the engine, to the release of its stream."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from time import monotonic, time
+from typing import TYPE_CHECKING, cast
+
+from msgspec import json
+
+from omnistage.chunks import Chunk
+from omnistage.control import (
+    Accepted,
+    Ended,
+    Failed,
+    Fence,
+    Fenced,
+    InputLost,
+    Offer,
+    Position,
+    Produced,
+    Recovery,
+    Source,
+    merged_end,
+)
+from omnistage.engine import Request, RequestError
+from omnistage.transport.codec import to_chunk, to_record
+from omnistage.transport.link import Link
+from omnistage.transport.log import Log
+from omnistage.transport.messages import End, Record
+from omnistage.worker.inbox import Feed, Inbox
+from omnistage.worker.threads import in_thread, wait_from_thread
+
+if TYPE_CHECKING:
+    from omnistage.worker.service import Service
+
+logger = logging.getLogger(__name__)
+
+_TURN_SECONDS = 0.001
+"""A generator that never waits gives up the loop this often, so that its chunks leave and others run."""
+
+
+class Stalled(Exception):
+    pass
+
+
+class Job:
+    def __init__(self, service: "Service", link: Link, offer: Offer) -> None:
+        self.link, self.stream = link, offer.stream
+        self.log = Log(offer.consumers, service.limits.log_bytes)
+        self.released = False
+        self.running = True
+        self._service, self._offer = service, offer
+        self._kinds = 0
+        self._waits = 0
+        self._inbox = inbox = Inbox(self._idle, self._unsteady, service.foreign)
+        for source in offer.sources:
+            inbox.feeds[source.stage] = Feed(inbox, service.stage.name, source, self._on_lost)
+        messages, params, metadata = json.decode(offer.context)
+        self.request = Request(
+            id=offer.request,
+            input=inbox.view(),
+            inputs={name: inbox.view(name) for name in offer.inputs},
+            messages=messages,
+            params=service.default_params() | params,
+            metadata=metadata,
+            deadline=time() + offer.seconds_left,
+            resumed=[to_chunk(record, service.stage.name, service.foreign) for record in offer.resumed],
+        )
+
+    def start(self) -> None:
+        self.link.send(Accepted(self.stream, self._recovery()))
+        for source in self._offer.sources:
+            self.read_from(source)
+        for record in self._offer.resumed:
+            self._append(record)
+        self._service.effort.start()
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(self._on_done)
+
+    def read_from(self, source: Source) -> None:
+        feed = self._inbox.feeds.get(source.stage)
+        if feed and feed.reader.end is None and not self._inbox.closed:
+            feed.source = source
+            link = self._service.link_to(source.address) if source.address else self.link
+            feed.reader.attach(link, source.stream)
+
+    def fence(self, fence: Fence) -> Fenced:
+        positions = {}
+        for stage in self._inbox.feeds.keys() & fence.lost:
+            reader = self._inbox.feeds[stage].reader
+            reader.detach()
+            positions[stage] = Position(reader.offset, reader.steady, reader.end, reader.kept)
+        return Fenced(self.stream, fence.round, self.log.steady, positions)
+
+    def release(self) -> None:
+        self.released = True
+        self._inbox.close()
+        self._service.hold(-self.log.size)
+        self.log.release()
+        self._task.cancel()
+
+    def _recovery(self) -> Recovery:
+        engine = self._service.engine
+        try:
+            if engine.can_resume(self.request):
+                return "resume"
+        except Exception as error:
+            self._log_fault(error)
+        return "replay" if engine.deterministic else "none"
+
+    async def _run(self) -> Ended | Failed | None:
+        service = self._service
+        try:
+            await (self._generate_in_thread() if service.threaded else self._generate())
+            service.effort.progress_at = monotonic()
+            return Ended(self.stream, self._end())
+        except RequestError as error:
+            param, code = (None if field is None else _text(field) for field in (error.param, error.code))
+            return Failed(self.stream, error.status, _text(error), param, code)
+        except Stalled as error:
+            return Failed(self.stream, 504, str(error), code="stalled")
+        except Exception as error:
+            if not await service.engine_survived():
+                return None  # the process is about to exit, and the gateway then moves the request
+            self._log_fault(error)
+            return Failed(self.stream, 500, _text(f"{type(error).__name__}: {error}"))
+
+    def _on_done(self, task: asyncio.Task[Ended | Failed | None]) -> None:
+        self.running = False
+        if not self._waits:
+            self._service.effort.stop()
+        self._inbox.close()
+        cancelled = task.cancelled() or task.exception() is not None
+        report = Failed(self.stream, 500, "the engine cancelled its own work") if cancelled else task.result()
+        if report and not self.released:
+            if isinstance(report, Ended):
+                self.log.finish(report.end)
+            self.link.send(report)
+        self._service.free_slot(self)
+
+    async def _generate(self) -> None:
+        chunks = cast(AsyncIterator[Chunk], self._service.engine.generate(self.request))
+        log, effort, foreign = self.log, self._service.effort, self._service.foreign
+        turn_ends = 0.0
+        try:
+            async for chunk in chunks:
+                if self.released:  # the engine swallowed its cancellation
+                    return
+                self._append(to_record(chunk, foreign))
+                effort.progress_at = now = monotonic()
+                if log.size >= log.budget:
+                    await self._wait_for_room()
+                elif now > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = monotonic() + _TURN_SECONDS
+        finally:
+            if close := getattr(chunks, "aclose", None):
+                await close()
+
+    async def _generate_in_thread(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        async def emit(record: Record) -> None:
+            if not self.released:
+                self._append(record)
+                self._service.effort.progress_at = monotonic()
+                await self._wait_for_room()
+
+        def generate() -> None:
+            chunks = cast(Iterator[Chunk], self._service.engine.generate(self.request))
+            try:
+                for chunk in chunks:
+                    wait_from_thread(loop, partial(emit, to_record(chunk, self._service.foreign)))
+                    if self.released:
+                        return
+            finally:
+                if close := getattr(chunks, "close", None):
+                    close()
+
+        thread = in_thread(generate)
+        try:
+            await asyncio.shield(thread)
+        except asyncio.CancelledError:
+            # A thread cannot be interrupted. It stops at its next read or yield, and holds its slot.
+            if self.log.on_progress:
+                self.log.on_progress()
+            await asyncio.gather(thread, return_exceptions=True)
+            raise
+
+    def _append(self, record: Record) -> None:
+        self.log.append(record)
+        self._service.hold(record.size)
+        if not record.kind & self._kinds:
+            self._kinds |= record.kind
+            self.link.send(Produced(self.stream, self._kinds))
+
+    async def _wait_for_room(self) -> None:
+        log, seconds = self.log, self._service.limits.stall_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                while not self._make_room():
+                    progress: asyncio.Future[None] = self._inbox.loop.create_future()
+                    log.on_progress = partial(_settle, progress)
+                    await self._idle(progress)
+        except TimeoutError:
+            reader = "the client" if log.slowest() == "gateway" else f"stage {log.slowest()!r}"
+            raise Stalled(
+                f"its {log.budget / 2**20:g} MiB buffer is full, and {reader} read nothing for {seconds:g} s"
+            ) from None
+        finally:
+            log.on_progress = None
+
+    def _make_room(self) -> bool:
+        before = self.log.size
+        room = self.log.make_room()
+        self._service.hold(self.log.size - before)
+        return room
+
+    async def _idle(self, until: asyncio.Future[None]) -> None:
+        effort = self._service.effort
+        if not self._waits and self.running:
+            effort.stop()
+        self._waits += 1
+        try:
+            await until
+        finally:
+            self._waits -= 1
+            if not self._waits and self.running:
+                effort.start()
+
+    def _end(self) -> End:
+        ends = (feed.reader.end for feed in self._inbox.feeds.values())
+        end = merged_end([*self._offer.inherited, *filter(None, ends)])
+        if self.request.finish_reason is not None:
+            end.reason = _text(self.request.finish_reason)
+        if usage := self.request.usage:
+            counts = int(usage.prompt_tokens), int(usage.completion_tokens), int(usage.cached_tokens)
+            if not all(0 <= count < 1 << 53 for count in counts):
+                raise ValueError(f"{usage} holds no counts of tokens")
+            end.usage = {self._service.stage.name: counts}
+        return end
+
+    def _unsteady(self) -> None:
+        self.log.steady = False
+
+    def _on_lost(self, feed: Feed, reason: str, for_good: bool) -> None:
+        self.link.send(InputLost(self.stream, feed.source.stream, reason, for_good))
+
+    def _log_fault(self, error: Exception) -> None:
+        # The message can quote the prompt, so only the client gets it.
+        trace = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("request %s failed with %s:\n%s", self.request.id, type(error).__name__, trace.rstrip())
+
+
+def _settle(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+def _text(value: object) -> str:
+    return str(value)[:2000].encode(errors="replace").decode()

@@ -1,0 +1,130 @@
+"""A worker's life: load, serve, drain, close."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from omnistage.engine import Engine
+from omnistage.engines import create_engine
+from omnistage.engines.torch_arrays import TorchArrays
+from omnistage.lifetime import Lifetime
+from omnistage.spec.configs import WorkerConfig
+from omnistage.transport.credentials import Credentials
+from omnistage.transport.dialer import Dialer
+from omnistage.transport.listener import Listener
+from omnistage.worker.effort import Effort
+from omnistage.worker.probes import serve_probes
+from omnistage.worker.service import Service
+from omnistage.worker.threads import in_thread
+
+logger = logging.getLogger(__name__)
+_CLOSE_SECONDS = 10
+
+
+class Worker:
+    def __init__(self, config: WorkerConfig, code: Path | None, credentials: Credentials) -> None:
+        self._config, self._code, self._credentials = config, code, credentials
+        self._stage = config.stage
+        self._effort = Effort()
+        self._engine: Engine | None = None
+        self._service: Service | None = None
+
+    async def run(self, lifetime: Lifetime, host: str, http_port: int, stream_port: int) -> None:
+        """Raises what kept the engine from loading, or from going on."""
+        pages = {"/healthz": self._health, "/readyz": self._readiness, "/load": self._load}
+        ports = {"httpPort": serve_probes(host, http_port, pages)}
+        ticking = asyncio.create_task(self._tick(lambda: lifetime.report(self._status() | ports)))
+        try:
+            if not await lifetime.unless_stopped(self._set_up()):
+                return
+            assert self._engine
+            with ExitStack() as sockets:
+                dialer = Dialer(self._credentials, self._stage.name)
+                sockets.callback(dialer.close)
+                service = Service(
+                    self._stage, self._engine, dialer.dial, effort=self._effort, foreign=TorchArrays()
+                )
+                listener = Listener(
+                    self._credentials, self._stage.name, self._config.revision, service.new_link
+                )
+                sockets.callback(listener.close)
+                ports["streamPort"] = listener.bind(host, stream_port)
+                self._effort.tick()
+                self._service = service
+                logger.info("stage %r is ready for %d requests at once", self._stage.name, service.capacity)
+                lifetime.report(self._status() | ports)
+                await self._serve(service, lifetime)
+        finally:
+            ticking.cancel()
+            await self._close()
+
+    async def _set_up(self) -> None:
+        self._engine = create_engine(self._stage, self._code)
+        await _call(self._engine.setup)
+
+    async def _serve(self, service: Service, lifetime: Lifetime) -> None:
+        async def until_drained() -> None:
+            await lifetime.stopping.wait()
+            if not await lifetime.drain(service.drain(), self._stage.drain_seconds):
+                logger.warning("stopping with %d requests unfinished", len(service.jobs))
+
+        drained = asyncio.create_task(until_drained())
+        endings: list[asyncio.Future[Any]] = [drained, service.broken]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        drained.cancel()
+        if service.broken.done():
+            raise service.broken.result()
+
+    async def _tick(self, report: Callable[[], None]) -> None:
+        while True:
+            self._effort.tick()
+            report()
+            if self._service:
+                await self._service.engine_survived()
+            await asyncio.sleep(1)
+
+    async def _close(self) -> None:
+        if self._engine:
+            try:
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await _call(self._engine.close)
+            except Exception:
+                logger.exception("the engine did not close cleanly")
+
+    def _status(self) -> dict[str, Any]:
+        if self._service is None:
+            return {
+                "state": "loading",
+                "activity": str(self._engine.activity) if self._engine else "",
+            }
+        if self._effort.seconds_stuck() > self._stage.stuck_seconds:
+            return {"state": "stuck", "activity": f"no progress for over {self._stage.stuck_seconds} s"}
+        return {"state": "draining" if self._service.draining else "ready"}
+
+    def _health(self) -> tuple[int, dict[str, Any]]:
+        status = self._status()
+        return 503 if status["state"] == "stuck" else 200, status
+
+    def _readiness(self) -> tuple[int, dict[str, Any]]:
+        status = self._status()
+        return 200 if status["state"] == "ready" else 503, status
+
+    def _load(self) -> tuple[int, dict[str, Any]]:
+        service = self._service
+        return 200, self._status() | {
+            "stage": self._stage.name,
+            "computing": round(self._effort.computing.average(), 3),
+            "capacity": service.capacity if service else 0,
+            "busy": service.busy if service else 0,
+            "streams": len(service.jobs) if service else 0,
+            "heldBytes": service.held_bytes if service else 0,
+        }
+
+
+async def _call(method: Callable[[], Any]) -> None:
+    """`setup` and `close` are async, but one written as a plain function works too."""
+    await (method() if inspect.iscoroutinefunction(method) else in_thread(method))

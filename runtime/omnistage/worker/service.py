@@ -1,0 +1,196 @@
+"""A loaded engine, offered to gateways: its slots, its jobs and their streams."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from omnistage.control import (
+    Call,
+    Failed,
+    Fence,
+    Fenced,
+    Load,
+    Offer,
+    Redirect,
+    Refused,
+    Release,
+    Watch,
+    worker_decoder,
+)
+from omnistage.engine import Engine
+from omnistage.spec.stage import Stage
+from omnistage.transport.arrays import Foreign
+from omnistage.transport.link import Link
+from omnistage.transport.log import LOG_BUDGET, Log
+from omnistage.transport.messages import Message
+from omnistage.worker import calls
+from omnistage.worker.effort import Effort
+from omnistage.worker.job import Job
+
+
+@dataclass(frozen=True)
+class Limits:
+    log_bytes: int = LOG_BUDGET
+    """For one request."""
+    pod_bytes: int = 1 << 30
+    """For all requests. Past it the replica takes no new ones."""
+    stall_seconds: float = 30
+
+
+class Service:
+    def __init__(
+        self,
+        stage: Stage,
+        engine: Engine,
+        dial: Callable[[str, Link], None],
+        *,
+        effort: Effort | None = None,
+        foreign: Foreign | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.stage, self.engine, self.foreign = stage, engine, foreign
+        self.effort, self.limits = effort or Effort(), limits or Limits()
+        self.threaded = not inspect.isasyncgenfunction(inspect.unwrap(engine.generate))
+        self.capacity = stage.max_concurrency or engine.max_concurrency or (1 if self.threaded else 32)
+        self.jobs: dict[str, Job] = {}
+        """Until they are released."""
+        self.busy = 0
+        self.held_bytes = 0
+        self.draining = False
+        self._loop = asyncio.get_running_loop()
+        self.broken: asyncio.Future[Exception] = self._loop.create_future()
+        """Why the engine can never serve again."""
+        self._dial = dial
+        self._logs: dict[str, Log] = {}
+        self._upstream: dict[str, Link] = {}
+        self._running_for: dict[Link, int] = {}
+        self._told: dict[Link, Load | None] = {}
+        self._telling = False
+        self._calls: set[asyncio.Task[None]] = set()
+        self._empty = asyncio.Event()
+
+    @property
+    def state(self) -> str:
+        if self.draining or self.broken.done():
+            return "draining"
+        return "full" if self.held_bytes >= self.limits.pod_bytes else "ready"
+
+    def new_link(self) -> Link:
+        return Link(self, self._logs, worker_decoder, self._loop.call_soon)
+
+    def link_to(self, address: str) -> Link:
+        if address not in self._upstream:
+            self._upstream[address] = link = self.new_link()
+            self._dial(address, link)
+        return self._upstream[address]
+
+    def default_params(self) -> dict[str, Any]:
+        return deepcopy(self.stage.params) if self.stage.params else {}
+
+    async def drain(self) -> None:
+        """Take no more work, and return once every stream is released."""
+        self.draining = True
+        self._tell_soon()
+        while self.jobs:
+            self._empty.clear()
+            await self._empty.wait()
+
+    async def engine_survived(self) -> bool:
+        try:
+            await self.engine.check_health()
+        except Exception as error:
+            if not self.broken.done():
+                self.broken.set_result(error)
+                self._tell_soon()
+        return not self.broken.done()
+
+    def hold(self, size: int) -> None:
+        before, limit = self.held_bytes, self.limits.pod_bytes
+        self.held_bytes += size
+        if (before < limit) != (self.held_bytes < limit):
+            self._tell_soon()
+
+    def free_slot(self, job: Job) -> None:
+        self.busy -= 1
+        if not job.released:
+            self._running_for[job.link] -= 1
+        self._tell_soon()
+
+    def on_message(self, link: Link, message: Message) -> None:
+        match message:
+            case Offer():
+                self._consider(link, message)
+            case Release():
+                if job := self.jobs.get(message.stream):
+                    self._release(job)
+            case Fence():
+                job = self.jobs.get(message.stream)
+                link.send(job.fence(message) if job else Fenced(message.stream, message.round, True, {}))
+            case Redirect():
+                if job := self.jobs.get(message.stream):
+                    job.read_from(message.source)
+            case Watch():
+                self._told[link] = None
+                self._tell(link)
+            case Call():
+                task = self._loop.create_task(self._answer(link, message))
+                self._calls.add(task)
+                task.add_done_callback(self._calls.discard)
+
+    def on_closed(self, link: Link, reason: str) -> None:
+        for job in [job for job in self.jobs.values() if job.link is link]:
+            self._release(job)
+        self._told.pop(link, None)
+        self._running_for.pop(link, None)
+        self._upstream = {address: other for address, other in self._upstream.items() if other is not link}
+
+    def _consider(self, link: Link, offer: Offer) -> None:
+        if self.busy >= self.capacity or self.state != "ready" or offer.stream in self.jobs:
+            self._tell(link)  # first, so that the gateway does not offer it here again
+            link.send(Refused(offer.stream))
+            return
+        try:
+            self.jobs[offer.stream] = job = Job(self, link, offer)
+        except (ValueError, TypeError, RecursionError) as error:
+            link.send(Failed(offer.stream, 500, f"the request cannot be read ({type(error).__name__})"))
+            return
+        self._logs[offer.stream] = job.log
+        self.busy += 1
+        self._running_for[link] = self._running_for.get(link, 0) + 1
+        job.start()
+        if len(self._told) > 1:
+            self._tell_soon()
+
+    def _release(self, job: Job) -> None:
+        del self.jobs[job.stream], self._logs[job.stream]
+        if job.running:
+            self._running_for[job.link] -= 1
+            self._tell_soon()
+        job.release()
+        if not self.jobs:
+            self._empty.set()
+
+    async def _answer(self, link: Link, call: Call) -> None:
+        link.send(await calls.answer(self.engine, call))
+
+    def _tell_soon(self) -> None:
+        if not self._telling:
+            self._telling = True
+            self._loop.call_soon(self._tell_all)
+
+    def _tell_all(self) -> None:
+        self._telling = False
+        for link in self._told:
+            self._tell(link)
+
+    def _tell(self, link: Link) -> None:
+        state = self.state
+        load = Load(
+            self.capacity if state == "ready" else 0, self.busy - self._running_for.get(link, 0), state
+        )
+        if load != self._told.get(link):
+            self._told[link] = load
+            link.send(load)

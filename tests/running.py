@@ -1,0 +1,69 @@
+"""`omnistage up` as a fixture's subprocess."""
+
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+import openai
+
+
+def wait_for(condition, timeout=20, what=None):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what() if what else condition}"
+        time.sleep(0.02)
+    return result
+
+
+class Running:
+    def __init__(self, process):
+        self.process = process
+        self.lines = []
+        self.url = self.client = None
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    @property
+    def log(self):
+        return "".join(self.lines)
+
+    def pids(self):
+        """The latest process of each replica that got ready, by its name."""
+        return {name: int(pid) for name, pid in re.findall(r"^(\S+): ready \(pid (\d+)\)", self.log, re.M)}
+
+    def wait_until_ready(self):
+        wait_for(lambda: httpx.get(f"{self.url}/readyz").status_code == 200, 300, lambda: self.log)
+
+    def async_client(self):
+        return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.lines.append(line)
+
+
+@contextmanager
+def up(path, timeout=60, env=None):
+    command = [sys.executable, "-m", "omnistage", "up", "-f", str(path), "--port", "0"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env)
+    running = Running(process)
+
+    def announced():
+        assert process.poll() is None, f"omnistage up exited:\n{running.log}"
+        return re.search(r"^Ready: .* at (\S+)/v1$", running.log, re.M)
+
+    try:
+        running.url = wait_for(announced, timeout, lambda: f"omnistage up:\n{running.log}")[1]
+        with openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as running.client:
+            yield running
+    finally:
+        process.terminate()
+        try:
+            process.wait(30)
+        finally:
+            process.kill()
+            print(running.log[-20_000:])
