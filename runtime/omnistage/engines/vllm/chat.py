@@ -2,7 +2,7 @@
 
 import asyncio
 from argparse import Namespace
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -56,7 +56,7 @@ class Chat:
                 "or set the `chat-template` flag"
             ) from None
 
-    async def generate(self, request: Request) -> AsyncIterator[Chunk]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         settings = checked_settings(request.params, CHAT)
         conversation = build_conversation(request.messages, await self._read(request))
         async with aclosing(self._answer(request, conversation, settings)) as chunks:

@@ -6,8 +6,9 @@ import multiprocessing
 import threading
 import time
 from argparse import Namespace
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Protocol
 
 from omnistage.chunks import Chunk
@@ -23,7 +24,7 @@ STOP_SECONDS = 5
 
 
 class Task(Protocol):
-    def generate(self, request: Request) -> AsyncIterator[Chunk]: ...
+    def generate(self, request: Request) -> AsyncGenerator[Chunk, None]: ...
     async def warm_up(self) -> None: ...
 
 
@@ -53,10 +54,12 @@ class VllmEngine(Engine):
         await self._task.warm_up()
         self.activity = ""
 
-    def generate(self, request: Request) -> AsyncIterator[Chunk]:
+    async def generate(self, request: Request) -> AsyncIterator[Chunk]:
         if self._task is None:
             raise RuntimeError("the engine is not running")
-        return self._task.generate(request)
+        async with aclosing(self._task.generate(request)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     async def check_health(self) -> None:
         if self.client is not None and self.client.errored:

@@ -1,7 +1,7 @@
 """`task: transcription`: speech in, a stream of text out."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -43,7 +43,7 @@ class Transcription:
         async for _ in self._transcribe(clip, language, "", self._sampling({"max_tokens": 2}), "warm-up"):
             pass
 
-    async def generate(self, request: Request) -> AsyncIterator[Chunk]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         settings = checked_settings(request.params, TRANSCRIPTION)
         sampling, language, hint = self._sampling(settings), self._language(settings), self._hint(settings)
         gap = ""
