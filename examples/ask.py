@@ -24,6 +24,6 @@ with wave.open("answer.wav", "wb") as answer:
     for event in stream:
         for choice in event.choices:
             print(choice.delta.content or "", end="", flush=True)
-            if speech := (getattr(choice.delta, "audio", None) or {}).get("data"):
+            if speech := (choice.delta.model_dump().get("audio") or {}).get("data"):
                 answer.writeframes(base64.b64decode(speech))
 print()

@@ -57,7 +57,7 @@ def ask_for_speech(client, content, **options):
         **{"temperature": 0, **options},
     ):
         for choice in event.choices:
-            audio = getattr(choice.delta, "audio", None) or {}
+            audio = choice.delta.model_dump().get("audio") or {}
             answer.transcript += audio.get("transcript") or ""
             answer.finish_reason = choice.finish_reason or answer.finish_reason
             if choice.delta.content:

@@ -33,11 +33,11 @@ def test_streamed_and_whole_answers_are_the_same(client):
 
 def test_earlier_turns_are_remembered(client):
     messages = [
-        {"role": "user", "content": "My favorite color is purple."},
-        {"role": "assistant", "content": "I will remember that."},
-        {"role": "user", "content": "What is my favorite color?"},
+        {"role": "user", "content": "I am going to Japan."},
+        {"role": "assistant", "content": "That is a beautiful country."},
+        {"role": "user", "content": "What is the capital of that country?"},
     ]
-    assert "purple" in words(text(chat(client, messages)))
+    assert "tokyo" in words(text(chat(client, messages)))
 
 
 def test_usage_counts_the_tokens(client):

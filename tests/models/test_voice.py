@@ -26,12 +26,12 @@ def test_audio_starts_before_the_last_token(client):
 
 def test_an_earlier_spoken_turn_is_heard(client):
     messages = [
-        {"role": "user", "content": [audio_part(say(client, "My favorite color is yellow.", speed=0.9))]},
-        {"role": "assistant", "content": "I will remember that."},
-        {"role": "user", "content": "What is my favorite color?"},
+        {"role": "user", "content": [audio_part(say(client, "I am going to Japan.", speed=0.9))]},
+        {"role": "assistant", "content": "That is a beautiful country."},
+        {"role": "user", "content": "What is the capital of that country?"},
     ]
     reply = client.chat.completions.create(model=MODEL, messages=messages, temperature=0, max_tokens=32)
-    assert "yellow" in words(reply.choices[0].message.content)
+    assert "tokyo" in words(reply.choices[0].message.content)
 
 
 @pytest.mark.parametrize("options", [{}, {"language": "en"}, {"prompt": "A note about the weather."}])
