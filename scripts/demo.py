@@ -1,5 +1,6 @@
 """Run the voice pipeline on this machine, ask it a question aloud, and write its answer to answer.wav."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -26,7 +27,8 @@ def pipeline() -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "omnistage", "up", "-f", str(EXAMPLES / "voice.yaml"), f"--port={port}"]
-    process = subprocess.Popen(command)
+    # vLLM logs a hundred lines at start, which would bury the answer.
+    process = subprocess.Popen(command, env={"VLLM_LOGGING_LEVEL": "ERROR", **os.environ})
     try:
         url = f"http://127.0.0.1:{port}"
         wait_until_ready(url, process)
