@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+
 from tests.running import up
 
 VOICE = Path(__file__).parents[2] / "examples" / "voice.yaml"
