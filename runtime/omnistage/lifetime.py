@@ -21,6 +21,7 @@ class Lifetime:
         self._hurrying = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._socket = None if supervisor is None else socket.socket(fileno=supervisor)
+        self._orphaned = False
         self._reported: Mapping[str, Any] = {}
         self._on_news: Callable[[Any], None] = lambda news: None
         self._loop.add_signal_handler(signal.SIGTERM, self._stop)
@@ -48,6 +49,11 @@ class Lifetime:
         """False if the time ran out, or a second signal came."""
         return await _race(work, self._hurrying, seconds)
 
+    def end_if_orphaned(self) -> None:
+        """With the supervisor gone, nobody else would end what the engine started. We lead their group."""
+        if self._orphaned and os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)
+
     def _stop(self) -> None:
         (self._hurrying if self.stopping.is_set() else self.stopping).set()
 
@@ -55,13 +61,12 @@ class Lifetime:
         with suppress(OSError, RuntimeError):
             for line in supervisor.makefile("rb"):
                 self._loop.call_soon_threadsafe(lambda news: self._on_news(news), json.loads(line))
+        self._orphaned = True
         with suppress(RuntimeError):  # the loop has closed already
             self._loop.call_soon_threadsafe(self.stopping.set)
             self._loop.call_soon_threadsafe(self._hurrying.set)
-        # Nobody is left to end this process or its engine's. The supervisor made it a group's leader.
         time.sleep(_ORPHAN_SECONDS)
-        if os.getpgrp() == os.getpid():
-            os.killpg(0, signal.SIGKILL)
+        self.end_if_orphaned()
 
 
 async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event, seconds: float | None) -> bool:

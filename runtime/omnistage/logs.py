@@ -10,3 +10,4 @@ def configure_logging() -> None:
     if level not in logging.getLevelNamesMapping():
         raise SystemExit(f"OMNISTAGE_LOG_LEVEL is debug, info, warning or error, not {level.lower()!r}")
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # or each file of a model gets a line

@@ -47,12 +47,12 @@ def worker(
 
     content = config.read_bytes()
 
-    async def main() -> None:
+    async def main(lifetime: Lifetime) -> None:
         settings = WorkerConfig.model_validate_json(content)
         process = Worker(settings, code, _credentials(settings.pipeline))
-        await process.run(Lifetime(supervisor), host or _any_host(), port, stream_port)
+        await process.run(lifetime, host or _any_host(), port, stream_port)
 
-    _run(main)
+    _run(main, supervisor)
 
 
 @click.command()
@@ -78,15 +78,15 @@ def gateway(
 
     content = config.read_bytes()
 
-    async def main() -> None:
+    async def main(lifetime: Lifetime) -> None:
         settings = GatewayConfig.model_validate_json(content)
         process = Gateway(settings, _credentials(settings.pipeline), selector)
         listening = (
             _listen(host or _any_host(), port) if descriptor is None else socket.socket(fileno=descriptor)
         )
-        await process.run(Lifetime(supervisor), listening)
+        await process.run(lifetime, listening)
 
-    _run(main)
+    _run(main, supervisor)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -104,16 +104,24 @@ def _credentials(pipeline: str) -> Credentials:
     return Credentials(pipeline, secret.encode())
 
 
-def _run(main: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
+def _run(main: Callable[[Lifetime], Coroutine[Any, Any, None]], supervisor: int | None) -> NoReturn:
     """The cause of a failure is the last line, which is what a pod's status and `omnistage up` show."""
     configure_logging()
     with suppress(ValueError, OSError):  # a link takes a dozen descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    async def live() -> None:
+        lifetime = Lifetime(supervisor)
+        try:
+            await main(lifetime)
+        finally:
+            lifetime.end_if_orphaned()
+
     status = 0
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     try:
-        loop.run_until_complete(main())
+        loop.run_until_complete(live())
     except BaseException as error:
         status = 1
         if not isinstance(error, MissingExtra):

@@ -36,7 +36,7 @@ class View:
     def refresh(self) -> None:
         if not self._console.is_terminal:
             for child in self._children:
-                line = f"{child.name}: {child.status['state']} {child.status.get('activity', '')}".rstrip()
+                line = f"{child.name}: {child.status.get('activity') or child.status['state']}"
                 if self._shown.get(child.name) != line and child.pid:
                     self._shown[child.name] = line
                     self.say(f"{line} (pid {child.pid})")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from functools import partial
 from time import monotonic, time
 from typing import TYPE_CHECKING, cast
@@ -114,7 +114,10 @@ class Job:
     async def _run(self) -> Ended | Failed | None:
         service = self._service
         try:
-            await (self._generate_in_thread() if service.threaded else self._generate())
+            if service.threaded:
+                await self._generate_in_thread()
+            else:
+                await self._emit_all(cast(AsyncIterator[Chunk], service.engine.generate(self.request)))
             service.effort.progress_at = monotonic()
             return Ended(self.stream, self._end())
         except RequestError as error:
@@ -141,8 +144,7 @@ class Job:
             self.link.send(report)
         self._service.free_slot(self)
 
-    async def _generate(self) -> None:
-        chunks = cast(AsyncIterator[Chunk], self._service.engine.generate(self.request))
+    async def _emit_all(self, chunks: AsyncIterator[Chunk]) -> None:
         log, effort, foreign = self.log, self._service.effort, self._service.foreign
         turn_ends = 0.0
         try:
@@ -169,26 +171,31 @@ class Job:
                 self._service.effort.progress_at = monotonic()
                 await self._wait_for_room()
 
-        def generate() -> None:
-            chunks = cast(Iterator[Chunk], self._service.engine.generate(self.request))
+        def generate() -> AsyncIterator[Chunk] | None:
+            chunks = self._service.engine.generate(self.request)
+            if isinstance(chunks, AsyncIterator):  # a plain function that hands on an async generator
+                return chunks
             try:
                 for chunk in chunks:
                     wait_from_thread(loop, partial(emit, to_record(chunk, self._service.foreign)))
                     if self.released:
-                        return
+                        break
             finally:
                 if close := getattr(chunks, "close", None):
                     close()
+            return None
 
         thread = in_thread(generate)
         try:
-            await asyncio.shield(thread)
+            handed_on = await asyncio.shield(thread)
         except asyncio.CancelledError:
             # A thread cannot be interrupted. It stops at its next read or yield, and holds its slot.
             if self.log.on_progress:
                 self.log.on_progress()
             await asyncio.gather(thread, return_exceptions=True)
             raise
+        if handed_on is not None:
+            await self._emit_all(handed_on)
 
     def _append(self, record: Record) -> None:
         self.log.append(record)

@@ -1,0 +1,38 @@
+# Each target does its own set-up. PYTHON names the interpreter for a new .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+ENV := .venv/installed
+
+.PHONY: demo test test-quick lint models generate lock
+
+demo: models  ## Run the voice pipeline on the CPU, ask it a question aloud, and write answer.wav
+	$(BIN)/python scripts/demo.py
+
+test: test-quick models  ## All that CI runs: the quick tier, then real processes, models and a cluster
+	$(BIN)/pytest -q tests -m "slow and not models"
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests -m models
+	$(BIN)/pytest -q e2e
+
+test-quick: lint  ## Under two minutes: no model and no cluster
+	$(BIN)/pytest -q tests -m "not models and not slow"
+
+lint: $(ENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+models: $(ENV)
+	$(BIN)/python scripts/fetch_models.py
+
+generate: $(ENV)  ## Write the CRD, the JSON schema and docs/fields.md from the spec
+	$(BIN)/python scripts/generate.py
+
+lock: | $(ENV)  ## Bring the lock in line with pyproject.toml
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra operator --extra piper --group dev --group cpu \
+		--override locks/overrides.txt --universal --python-version 3.11 --generate-hashes --no-annotate \
+		--custom-compile-command 'make lock' --output-file locks/dev.txt
+
+$(ENV): locks/dev.txt pyproject.toml scripts/install.sh
+	PYTHON=$(PYTHON) scripts/install.sh
+	touch $@

@@ -1,0 +1,64 @@
+import asyncio
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from omnistage import Engine, Text, rpc
+
+
+class Count(Engine):
+    """Counts to ten, and waits in the middle until the file that the request names exists."""
+
+    deterministic = True
+
+    async def setup(self):
+        self.helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+
+    async def generate(self, request):
+        async for chunk in request.input:
+            Path(f"{chunk.text}.pid").write_text(str(os.getpid()))
+            for number in range(10):
+                while number == 5 and not Path(chunk.text).exists():
+                    await asyncio.sleep(0.01)
+                yield Text(str(number))
+
+
+class Guess(Count):
+    deterministic = False
+
+
+class Echo(Engine):
+    async def generate(self, request):
+        async for chunk in request.input:
+            yield Text(chunk.text)
+
+
+class Hog(Engine):
+    async def generate(self, request):
+        async for chunk in request.input:
+            ctypes.PyDLL(None).sleep(int(chunk.text))  # holds the loop, and the GIL too
+            yield Text("done")
+
+
+class Slow(Engine):
+    def __init__(self, gate):
+        self.gate = Path(gate)
+
+    async def setup(self):
+        self.activity = "reading weights"
+        while not self.gate.exists():
+            await asyncio.sleep(0.01)
+
+    def generate(self, request):
+        time.sleep(300)
+        yield Text("never")
+
+    async def close(self):
+        self.gate.with_name("closed").touch()
+
+    @rpc
+    def add(self, a, b):
+        return a + b

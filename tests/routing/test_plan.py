@@ -1,0 +1,60 @@
+import pytest
+
+from omnistage.routing.failure import Failure
+from omnistage.routing.plan import plan_chat, plan_route
+from omnistage.spec.graph import build_graph
+from omnistage.transport.codec import AUDIO, IMAGE, TEXT
+from tests.simulation import pipeline_of
+
+VOICE = build_graph(
+    pipeline_of(
+        {"name": "listen", "output": "transcript", "vllm": {"model": "m", "task": "transcription"}},
+        {"name": "think", "inputs": ["listen"], "output": "text", "vllm": {"model": "m"}},
+        {"name": "speak", "inputs": ["think"], "output": "audio", "piper": {"voice": "v"}},
+    )
+)
+
+
+def reads(plan):
+    return {step.node.name: {edge.origin: edge.kinds for edge in step.edges} for step in plan}
+
+
+def test_text_in_skips_the_listener_and_text_out_the_speaker():
+    assert reads(plan_chat(VOICE, TEXT, ["text"])) == {"think": {"request": TEXT}}
+
+
+def test_typed_text_passes_the_listener_by_and_reasoning_never_reaches_the_speaker():
+    assert reads(plan_chat(VOICE, TEXT | AUDIO, ["text", "audio"])) == {
+        "listen": {"request": AUDIO},
+        "think": {"request": TEXT, "listen": TEXT},
+        "speak": {"think": TEXT},
+    }
+
+
+def test_other_routes_enter_and_leave_at_their_own_stage():
+    assert reads(plan_route(VOICE, "speech", TEXT)) == {"speak": {"request": TEXT}}
+    assert reads(plan_route(VOICE, "transcription", AUDIO)) == {"listen": {"request": AUDIO}}
+
+
+def test_what_one_branch_took_does_not_reach_the_join_through_another():
+    graph = build_graph(
+        pipeline_of(
+            {"name": "hear", "accepts": ["audio"]},
+            {"name": "see", "accepts": ["image"]},
+            {"name": "join", "inputs": ["hear", "see"], "output": "text"},
+        )
+    )
+    assert reads(plan_chat(graph, TEXT | AUDIO | IMAGE, ["text"]))["join"]["request"] == TEXT
+
+
+def test_a_part_that_no_stage_takes_is_refused_and_not_dropped():
+    with pytest.raises(Failure, match="takes image"):
+        plan_chat(VOICE, TEXT | IMAGE, ["text"])
+
+
+def test_a_missing_output_or_route_is_refused():
+    graph = build_graph(pipeline_of({"name": "only", "output": "text"}))
+    with pytest.raises(Failure, match="no audio output"):
+        plan_chat(graph, TEXT, ["audio"])
+    with pytest.raises(Failure, match=r"routes\.speech"):
+        plan_route(graph, "speech", TEXT)
