@@ -9,12 +9,12 @@ demo: models  ## Run the voice pipeline on the CPU, ask it a question aloud, and
 	$(BIN)/python scripts/demo.py
 
 test: test-quick models  ## All that CI runs: the quick tier, then real processes, models and a cluster
-	$(BIN)/pytest -q tests -m "slow and not models"
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests -m models
-	$(BIN)/pytest -q e2e
+	$(BIN)/pytest -q tests -m "slow and not models and not long"
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests -m "models and not long"
+	$(BIN)/pytest -q e2e -m "not long"
 
 test-quick: lint  ## Under two minutes: no model and no cluster
-	$(BIN)/pytest -q tests -m "not models and not slow"
+	$(BIN)/pytest -q tests -m "not models and not slow and not long"
 
 lint: $(ENV)
 	$(BIN)/ruff check
@@ -29,7 +29,7 @@ generate: $(ENV)  ## Write the CRD, the JSON schema and docs/fields.md from the 
 	$(BIN)/python scripts/generate.py
 
 lock: | $(ENV)  ## Bring the lock in line with pyproject.toml
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra operator --extra piper --group dev --group cpu \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra operator --extra piper --extra grpc --group dev --group cpu \
 		--override locks/overrides.txt --universal --python-version 3.11 --generate-hashes --no-annotate \
 		--custom-compile-command 'make lock' --output-file locks/dev.txt
 

@@ -23,6 +23,8 @@ class Text(Chunk):
     text: str
     token_ids: Sequence[int] = field(default=(), kw_only=True, compare=False)
     """The tokens that a language model generated since its last chunk."""
+    logprobs: Sequence[Mapping[str, Any]] = field(default=(), kw_only=True, compare=False)
+    """If the client asked: an item of OpenAI's `logprobs.content` for each of those tokens."""
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ class Source(Struct, array_like=True):
 
     stage: str
     stream: str
+    """In a `Redirect`, empty if the stream ends where it is."""
     address: str | None
     """None: the gateway holds it."""
     via: str

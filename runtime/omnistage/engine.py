@@ -1,6 +1,6 @@
 """The interface between a worker and the code that computes a stage."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -49,6 +49,8 @@ class Request:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     deadline: float = float("inf")
     """When the request times out, on the clock of `time.time()`."""
+    wanted: Collection[str] = ()
+    """The chunk types that anyone will read from this stage. An engine can spare itself the others."""
     resumed: Sequence[Any] = ()
     """For an engine that `can_resume`: the chunks that a lost replica had yielded. Yield what follows."""
     finish_reason: str | None = field(default=None, init=False)

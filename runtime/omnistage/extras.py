@@ -2,7 +2,11 @@
 
 from importlib.util import find_spec
 
-_ENGINE_EXTRAS = {"vllm": ("vllm", "vllm"), "piper": ("piper", "piper", "huggingface_hub")}
+_ENGINE_EXTRAS = {
+    "vllm": ("vllm", "vllm"),
+    "vllmOmni": ("omni", "vllm", "vllm_omni"),
+    "piper": ("piper", "piper", "huggingface_hub"),
+}
 """For each engine: its extra, then the modules that the extra brings."""
 
 

@@ -42,7 +42,7 @@ def cores():
 
 async def until(condition, timeout):
     async with asyncio.timeout(timeout):
-        while not condition():  # noqa: ASYNC110
+        while not condition():
             await asyncio.sleep(0.05)
 
 

@@ -3,7 +3,7 @@ import pytest
 from omnistage.routing.failure import Failure
 from omnistage.routing.plan import plan_chat, plan_route
 from omnistage.spec.graph import build_graph
-from omnistage.transport.codec import AUDIO, IMAGE, TEXT
+from omnistage.transport.codec import AUDIO, IMAGE, TEXT, VIDEO
 from tests.simulation import pipeline_of
 
 VOICE = build_graph(
@@ -48,8 +48,8 @@ def test_what_one_branch_took_does_not_reach_the_join_through_another():
 
 
 def test_a_part_that_no_stage_takes_is_refused_and_not_dropped():
-    with pytest.raises(Failure, match="takes image"):
-        plan_chat(VOICE, TEXT | IMAGE, ["text"])
+    with pytest.raises(Failure, match="takes video"):
+        plan_chat(VOICE, TEXT | VIDEO, ["text"])
 
 
 def test_a_missing_output_or_route_is_refused():

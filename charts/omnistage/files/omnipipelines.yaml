@@ -168,6 +168,7 @@ spec:
                       enum:
                       - text
                       - audio
+                      - image
                       - transcript
                       type: string
                     accepts:
@@ -208,9 +209,40 @@ spec:
                           - chat
                           - transcription
                           type: string
+                        role:
+                          description: Do one part of a chat model's work. A `decode` stage reads the `prefill`
+                            or `encode` stage.
+                          enum:
+                          - prefill
+                          - decode
+                          - encode
+                          type: string
                         args:
                           description: 'Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-`
                             are the same.'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                    vllmOmni:
+                      description: Run one stage of a vLLM-Omni model.
+                      required:
+                      - model
+                      - stage
+                      type: object
+                      properties:
+                        model:
+                          description: A Hugging Face model name, or the path of a folder. All stages of a model
+                            name the same.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        stage:
+                          description: The stage's name in vLLM-Omni, such as `thinker`.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        args:
+                          description: Engine settings of this stage, as in vLLM-Omni's deploy files. `_` and `-`
+                            are the same.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                     piper:
@@ -253,12 +285,13 @@ spec:
                               minLength: 1
                               type: string
                   x-kubernetes-validations:
-                  - rule: '(has(self.vllm) ? 1 : 0) + (has(self.piper) ? 1 : 0) + (has(self.python) ? 1 : 0) >=
-                      1'
-                    messageExpression: '"stage ''%s'' has no engine; set one of vllm, piper, python".format([self.name])'
-                  - rule: '(has(self.vllm) ? 1 : 0) + (has(self.piper) ? 1 : 0) + (has(self.python) ? 1 : 0) <=
-                      1'
-                    messageExpression: '"stage ''%s'' has more than one engine; keep one of vllm, piper, python".format([self.name])'
+                  - rule: '(has(self.vllm) ? 1 : 0) + (has(self.vllmOmni) ? 1 : 0) + (has(self.piper) ? 1 : 0) +
+                      (has(self.python) ? 1 : 0) >= 1'
+                    messageExpression: '"stage ''%s'' has no engine; set one of vllm, vllmOmni, piper, python".format([self.name])'
+                  - rule: '(has(self.vllm) ? 1 : 0) + (has(self.vllmOmni) ? 1 : 0) + (has(self.piper) ? 1 : 0) +
+                      (has(self.python) ? 1 : 0) <= 1'
+                    messageExpression: '"stage ''%s'' has more than one engine; keep one of vllm, vllmOmni, piper,
+                      python".format([self.name])'
                   - rule: '!(self.name in [''request'', ''gateway''])'
                     messageExpression: '"''%s'' is reserved; give the stage another name".format([self.name])'
                     fieldPath: .name
@@ -420,10 +453,55 @@ spec:
                           description: Where its value comes from, such as a `secretKeyRef`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+              encryption:
+                description: Encrypt all traffic between pods with CURVE. Large tensors then move several times
+                  slower.
+                type: boolean
               gateway:
                 description: The pods that serve OpenAI's API and route to the stages.
                 type: object
                 properties:
+                  queueTimeoutSeconds:
+                    description: How long a request may wait for a free slot at one stage, or for the stage to wake
+                      from zero.
+                    maximum: 86400
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                  requestTimeoutSeconds:
+                    description: How long a request may take in all.
+                    maximum: 86400
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                  maxQueuedRequests:
+                    description: How many requests may wait for one stage at one gateway. Past it, new ones get
+                      429.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  mediaHosts:
+                    description: 'Hosts that media URLs may be fetched from: `host`, `host:port` or `*.domain`.
+                      Default: none.'
+                    maxItems: 256
+                    type: array
+                    items:
+                      maxLength: 260
+                      pattern: ^(\*\.)?[A-Za-z0-9.:\[\]-]+$
+                      type: string
+                  playground:
+                    description: Serve the playground at `/`.
+                    type: boolean
+                  audioChunks:
+                    description: 'The shape of audio in chat answers: OpenAI''s, or the one that vLLM-Omni''s clients
+                      expect.'
+                    enum:
+                    - openai
+                    - vllmOmni
+                    type: string
+                  grpc:
+                    description: Also serve vLLM's gRPC API, on port 50051.
+                    type: boolean
                   resources:
                     description: The container's CPU and memory.
                     type: object
@@ -474,18 +552,6 @@ spec:
                         type: object
                         additionalProperties:
                           type: string
-                  queueTimeoutSeconds:
-                    description: How long a request may wait for a free slot at one stage.
-                    maximum: 86400
-                    type: number
-                    minimum: 0
-                    exclusiveMinimum: true
-                  requestTimeoutSeconds:
-                    description: How long a request may take in all.
-                    maximum: 86400
-                    type: number
-                    minimum: 0
-                    exclusiveMinimum: true
           status:
             description: What the operator last saw.
             type: object

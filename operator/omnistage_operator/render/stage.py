@@ -1,6 +1,6 @@
 """A stage's configuration, Service and Deployment."""
 
-from omnistage.spec.configs import HTTP_PORT, PULSE_PORT, STREAM_PORT, STREAM_PORT_NAME, WorkerConfig
+from omnistage.spec.configs import HTTP_PORT, STREAM_PORT, STREAM_PORT_NAME, WorkerConfig
 from omnistage.spec.merge import merge
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.pods import Gpu
@@ -53,7 +53,6 @@ def _container(stage: Stage, images: Images) -> Object:
         "env": merge(env, [variable.manifest() for variable in stage.env], "env"),
         "ports": [
             {"name": STREAM_PORT_NAME, "containerPort": STREAM_PORT},
-            {"name": "pulse", "containerPort": PULSE_PORT},
         ],
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "cache", "mountPath": "/cache"}],
     }
@@ -85,7 +84,6 @@ def _service(pipeline: OmniPipeline, stage: Stage) -> Object:
     """Headless: it exists for its EndpointSlices, which inherit its labels."""
     ports = [
         {"name": STREAM_PORT_NAME, "port": STREAM_PORT, "appProtocol": "tcp"},
-        {"name": "pulse", "port": PULSE_PORT, "appProtocol": "tcp"},
         {"name": "http", "port": HTTP_PORT, "appProtocol": "http"},
     ]
     spec = {"clusterIP": "None", "selector": stage_labels(pipeline.name, stage.name), "ports": ports}

@@ -10,6 +10,10 @@ from omnistage.version import __version__
 _MODULES = {
     "up": "local",
     "validate": "validate",
+    "init": "init",
+    "status": "status",
+    "rpc": "rpc",
+    "bench": "bench",
     "render": "cluster",
     "operator": "cluster",
     "gateway": "pods",

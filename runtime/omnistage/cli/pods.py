@@ -49,7 +49,7 @@ def worker(
 
     async def main(lifetime: Lifetime) -> None:
         settings = WorkerConfig.model_validate_json(content)
-        process = Worker(settings, code, _credentials(settings.pipeline))
+        process = Worker(settings, code, _credentials(settings))
         await process.run(lifetime, host or _any_host(), port, stream_port)
 
     _run(main, supervisor)
@@ -80,7 +80,7 @@ def gateway(
 
     async def main(lifetime: Lifetime) -> None:
         settings = GatewayConfig.model_validate_json(content)
-        process = Gateway(settings, _credentials(settings.pipeline), selector)
+        process = Gateway(settings, _credentials(settings), selector)
         listening = (
             _listen(host or _any_host(), port) if descriptor is None else socket.socket(fileno=descriptor)
         )
@@ -98,10 +98,10 @@ def _any_host() -> str:
     return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
 
 
-def _credentials(pipeline: str) -> Credentials:
+def _credentials(config: WorkerConfig | GatewayConfig) -> Credentials:
     if not (secret := os.environ.get(SECRET_VARIABLE, "")):
         logger.warning("%s is not set: whoever can reach a stage can use it", SECRET_VARIABLE)
-    return Credentials(pipeline, secret.encode())
+    return Credentials(config.pipeline, secret.encode(), config.encryption)
 
 
 def _run(main: Callable[[Lifetime], Coroutine[Any, Any, None]], supervisor: int | None) -> NoReturn:

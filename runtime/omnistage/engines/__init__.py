@@ -1,19 +1,21 @@
 """The engines that a stage can name. Only this package imports vLLM or torch."""
 
-from pathlib import Path
-
 from omnistage.engine import Engine
+from omnistage.engines.site import Site
 from omnistage.extras import check_engine
 from omnistage.spec.stage import Stage
 
 
-def create_engine(stage: Stage, code: Path | None) -> Engine:
-    """`code` is the folder that a `python` stage's class is imported from."""
+def create_engine(stage: Stage, site: Site) -> Engine:
     check_engine(stage.engine)
     if stage.vllm:
         from omnistage.engines import vllm
 
         return vllm.create(stage.vllm)
+    if stage.vllm_omni:
+        from omnistage.engines import omni
+
+        return omni.create(stage, site)
     if stage.piper:
         from omnistage.engines import piper
 
@@ -21,4 +23,4 @@ def create_engine(stage: Stage, code: Path | None) -> Engine:
     assert stage.python
     from omnistage.engines import python
 
-    return python.create(stage.python, code)
+    return python.create(stage.python, site.code)

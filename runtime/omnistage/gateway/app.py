@@ -10,18 +10,22 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from omnistage.gateway import control, playground, realtime
 from omnistage.gateway.bodies import MAX_BODY_BYTES, too_large
 from omnistage.gateway.chat import chat_completions
 from omnistage.gateway.conversation import TRANSCRIPTS, Transcripts
 from omnistage.gateway.errors import error_response, invalid
+from omnistage.gateway.keys import KEYS, Keys
 from omnistage.gateway.metrics import Metrics
-from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, Pipeline, new_id
+from omnistage.gateway.pipeline import DRAINING, PIPELINE, REQUEST_ID, Pipeline, new_id
 from omnistage.gateway.replies import FAILURE, json_reply
 from omnistage.gateway.speech import speech
 from omnistage.gateway.transcriptions import transcriptions
 from omnistage.routing.failure import Failure
 
 logger = logging.getLogger(__name__)
+_OWN_RULES = {"/v1/realtime"}
+"""These, like the control routes, check credentials and bound their time themselves."""
 _GRACE_SECONDS = 5
 """Past a request's own time limit, for its error to be sent. Then a client that does not read is cut off."""
 
@@ -29,7 +33,7 @@ _GRACE_SECONDS = 5
 class Api:
     def __init__(self, pipeline: Pipeline, unready: Callable[[], str | None]) -> None:
         """`unready` says why the gateway should get no traffic yet."""
-        self.draining = False
+        self.draining = asyncio.Event()
         self._pipeline, self._unready = pipeline, unready
         self._metrics = Metrics(pipeline.router)
         self._created = int(time())
@@ -37,6 +41,7 @@ class Api:
         self._idle = asyncio.Event()
         self.app = app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
         app[PIPELINE], app[TRANSCRIPTS] = pipeline, Transcripts()
+        app[DRAINING], app[KEYS] = self.draining, Keys()
         app.on_response_prepare.append(self._label)
         app.add_routes(
             [
@@ -51,6 +56,8 @@ class Api:
                 web.get("/metrics", self._scrape),
             ]
         )
+        for part in (realtime, playground, control):
+            part.install(app)
 
     async def idle(self) -> None:
         while self._active:
@@ -77,6 +84,10 @@ class Api:
     async def _handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         seconds = self._pipeline.config.request_timeout_seconds
         try:
+            if request.path in _OWN_RULES or request.path.startswith("/control/"):
+                return await handler(request)
+            if request.path.startswith("/v1/"):
+                request.app[KEYS].check(request.headers.get("Authorization"))
             async with asyncio.timeout(seconds + _GRACE_SECONDS):
                 return await handler(request)
         except Failure as error:
@@ -101,7 +112,7 @@ class Api:
     async def _label(self, request: web.Request, response: web.StreamResponse) -> None:
         if REQUEST_ID in request:
             response.headers["x-request-id"] = request[REQUEST_ID]
-        if self.draining:
+        if self.draining.is_set():
             response.headers["Connection"] = "close"
             response.force_close()
 
@@ -119,7 +130,7 @@ class Api:
         return json_reply({"state": "alive"})
 
     async def _readiness(self, request: web.Request) -> web.Response:
-        if reason := "draining" if self.draining else self._unready():
+        if reason := "draining" if self.draining.is_set() else self._unready():
             return web.json_response({"state": reason}, status=503)
         return json_reply({"state": "ready"})
 

@@ -1,5 +1,6 @@
 """The pipeline, as the API's routes use it."""
 
+import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,13 @@ from omnistage.spec.configs import GatewayConfig
 from omnistage.spec.faults import suggest
 from omnistage.spec.graph import Node, Role
 from omnistage.transport.codec import to_record
+
+_TAKES: Mapping[Role, list[Role]] = {
+    "prefill": ["chat"],
+    "decode": ["chat"],
+    "omni": ["chat", "speech", "omni"],
+}
+"""Whose settings a stage of each role gets, where that is not just its own role's."""
 
 
 def new_id() -> str:
@@ -75,10 +83,11 @@ class Pipeline:
 def _context(ask: Ask, node: Node) -> bytes:
     params: dict[str, Any] = {}
     for role, settings in ask.settings.items():
-        if node.role in (role, "custom"):
+        if node.role == "custom" or role in _TAKES.get(node.role, [node.role]):
             params |= settings
     return json.encode((ask.messages(node), params | dict(ask.stage_params.get(node.name, {})), ask.metadata))
 
 
 PIPELINE = web.AppKey("pipeline", Pipeline)
+DRAINING = web.AppKey("draining", asyncio.Event)
 REQUEST_ID = web.RequestKey("id", str)

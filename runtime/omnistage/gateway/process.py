@@ -7,8 +7,8 @@ from typing import Any
 
 from aiohttp import web
 
+from omnistage.discovery import SliceWatch
 from omnistage.gateway.app import Api
-from omnistage.gateway.discovery import SliceWatch
 from omnistage.gateway.pipeline import Pipeline
 from omnistage.lifetime import Lifetime
 from omnistage.routing.router import Bounds, Router
@@ -27,7 +27,9 @@ class Gateway:
         """Without a `selector`, `omnistage up` says where the workers are."""
         self._config = config
         self._dialer = Dialer(credentials, GATEWAY)
-        bounds = Bounds(config.queue_timeout_seconds, config.request_timeout_seconds)
+        bounds = Bounds(
+            config.queue_timeout_seconds, config.request_timeout_seconds, config.max_queued_requests
+        )
         self._router = Router(config.graph.by_name, self._dialer.dial, bounds)
         self._watch = SliceWatch(selector, self._router.set_endpoints) if selector else None
         self._expected: dict[str, int] | None = None
@@ -45,7 +47,7 @@ class Gateway:
                 lifetime.report({"state": "ready"})
                 logger.info("serving %r on port %d", self._config.pipeline, listening.getsockname()[1])
                 await lifetime.stopping.wait()
-                self._api.draining = True
+                self._api.draining.set()
                 if not await lifetime.drain(self._drain(site), self._config.drain_seconds):
                     logger.warning("stopping with %d requests unfinished", len(self._router.runs))
                 if watching:

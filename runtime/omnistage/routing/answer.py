@@ -19,7 +19,7 @@ _WINDOW = 1 << 20
 
 class Answer:
     def __init__(self, run: "Run") -> None:
-        self.outputs = {p.step.output: p for p in run.placements.values() if p.step.output}
+        self.outputs = {output: p for p in run.placements.values() for output in p.step.outputs}
         self.whole_bytes = 0
         self._run = run
         self._waiter: asyncio.Future[None] | None = None
@@ -52,9 +52,8 @@ class Answer:
             self._waiter.set_result(None)
 
     def reader_for(self, placement: Placement) -> Reader:
-        output, history = placement.step.output, placement.history
-        wanted = CLIENT_KINDS[output] if output else 0
-        whole = output is not None and self._is_whole(output)
+        history, wanted = placement.history, placement.step.consumers.get(GATEWAY, 0)
+        whole = any(map(self._is_whole, placement.step.outputs))
 
         def on_records(records: list[Record]) -> None:
             for record in records:
@@ -104,6 +103,11 @@ class Answer:
                 reader.consumed(sum([record.size for record in history.unread]))
             elif reader.end is None:
                 continue
-            found.append((output, history.unread))
+            if len(placement.step.outputs) == 1:
+                found.append((output, history.unread))
+            else:
+                for each in placement.step.outputs:
+                    if records := [record for record in history.unread if record.kind & CLIENT_KINDS[each]]:
+                        found.append((each, records))
             history.unread, history.exposed = [], True
         return found

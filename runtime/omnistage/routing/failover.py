@@ -9,6 +9,7 @@ from omnistage.control import Fence, Fenced
 from omnistage.routing.failure import Failure
 from omnistage.routing.placement import History, Placement, State
 from omnistage.routing.recovery import decide, take_stock
+from omnistage.transport.messages import End
 
 if TYPE_CHECKING:
     from omnistage.routing.run import Run
@@ -86,9 +87,13 @@ class Failover:
         run.advance()
 
     def _stand_in_for(self, placement: Placement) -> None:
-        """A stream that the gateway has whole needs no replica."""
+        """A stream that the gateway has whole needs no replica, and a helper's just ends where it is."""
         reader = placement.history.reader
-        if reader and reader.kept is not None and reader.end is not None:
+        if placement.step.node.is_helper:
+            placement.state, placement.stream, placement.lost = State.SKIPPED, "", False
+            placement.produced, placement.end = 0, End()
+            self._run.redirect_to(placement)
+        elif reader and reader.kept is not None and reader.end is not None:
             placement.epoch += 1
             name = f"{self._run.order.id}/{placement.name}/{placement.epoch}"
             placement.stream = self._run.serve(name, reader.kept, reader.end)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from omnistage.routing.failure import Failure
 from omnistage.spec.base import GATEWAY, REQUEST, Output
 from omnistage.spec.graph import Graph, Node, RouteName
-from omnistage.transport.codec import AUDIO, KIND_BITS, REASONING, TEXT, TOOL_CALL, mask_of
+from omnistage.transport.codec import AUDIO, IMAGE, KIND_BITS, REASONING, TEXT, TOOL_CALL, mask_of
 
 CLIENT_KINDS: Mapping[Output, int] = {
     "text": TEXT | REASONING | TOOL_CALL,
     "transcript": TEXT,
     "audio": AUDIO,
+    "image": IMAGE,
 }
 _ROUTE_OUTPUT: Mapping[RouteName, Output] = {"speech": "audio", "transcription": "transcript"}
 
@@ -27,25 +28,26 @@ class Edge:
 class Step:
     node: Node
     edges: list[Edge]
-    output: Output | None
+    outputs: list[Output]
     consumers: dict[str, int] = field(default_factory=dict)
     """The kinds that each later stage, and the gateway, takes from this one."""
 
 
+Outputs = dict[str, list[Output]]
 Plan = list[Step]
 """Each step after those that it reads."""
 
 
 def plan_chat(graph: Graph, kinds: int, outputs: Iterable[Output]) -> Plan:
     """A transcript comes along where its stage runs."""
-    wanted: dict[str, Output] = {}
+    wanted: Outputs = {}
     for output in outputs:
         if output not in graph.outputs:
             raise Failure(400, f"this pipeline has no {output} output", param="modalities")
-        wanted[graph.outputs[output].name] = output
+        wanted.setdefault(graph.outputs[output].name, []).append(output)
     optional = graph.outputs.get("transcript")
     nodes = graph.upstream([*wanted, *([optional.name] if optional else [])])
-    return _plan(nodes, None, kinds, wanted, {optional.name: "transcript"} if optional else {})
+    return _plan(nodes, None, kinds, wanted, {optional.name: ["transcript"]} if optional else {})
 
 
 def plan_route(graph: Graph, route: RouteName, kinds: int) -> Plan:
@@ -53,20 +55,24 @@ def plan_route(graph: Graph, route: RouteName, kinds: int) -> Plan:
     if span is None:
         message = f"this pipeline serves no {route}; if some of its stages can, name them in routes.{route}"
         raise Failure(404, message, code="route_not_served")
-    return _plan(graph.between(span), span.from_, kinds, {span.to: _ROUTE_OUTPUT[route]}, {})
+    return _plan(
+        graph.between(span),
+        graph.node_of(span.from_),
+        kinds,
+        {graph.node_of(span.to): [_ROUTE_OUTPUT[route]]},
+        {},
+    )
 
 
-def _plan(
-    nodes: list[Node], entry: str | None, kinds: int, wanted: dict[str, Output], optional: dict[str, Output]
-) -> Plan:
+def _plan(nodes: list[Node], entry: str | None, kinds: int, wanted: Outputs, optional: Outputs) -> Plan:
     steps = _flow(nodes, entry, kinds, optional | wanted)
     needed = {*wanted, *optional}
     taken = 0
     for step in reversed(steps.values()):
         if step.node.name not in needed:
             continue
-        if step.output:
-            step.consumers[GATEWAY] = CLIENT_KINDS[step.output]
+        for output in step.outputs:
+            step.consumers[GATEWAY] = step.consumers.get(GATEWAY, 0) | CLIENT_KINDS[output]
         for edge in step.edges:
             needed.add(edge.origin)
             if edge.origin == REQUEST:
@@ -80,7 +86,7 @@ def _plan(
     return [step for name, step in steps.items() if name in needed]
 
 
-def _flow(nodes: list[Node], entry: str | None, kinds: int, outputs: dict[str, Output]) -> dict[str, Step]:
+def _flow(nodes: list[Node], entry: str | None, kinds: int, outputs: Outputs) -> dict[str, Step]:
     """A step for each stage that can get a chunk.
 
     What a stage does not accept passes it by, and is offered to the stages after it. But a chunk that one
@@ -102,11 +108,14 @@ def _flow(nodes: list[Node], entry: str | None, kinds: int, outputs: dict[str, O
                     edge = edges.setdefault(origin, Edge(origin, via, 0))
                     edge.kinds |= mask
                     edge.via = via if origin == via else edge.via
-        taken[node.name] = _union([before, {origin: edge.kinds for origin, edge in edges.items()}])
-        leaving[node.name] = {origin: mask & ~accepts for origin, mask in _union(arriving.values()).items()}
+        kept = 0 if node.is_helper else accepts
+        passing = {origin: mask & ~kept for origin, mask in _union(arriving.values()).items()}
+        took = _union([before, {origin: edge.kinds & kept for origin, edge in edges.items()}])
+        for name, produces in {node.name: node.produces, **node.members}.items():
+            taken[name] = took
+            leaving[name] = passing | ({node.name: mask_of(produces)} if edges else {})
         if edges:
-            leaving[node.name][node.name] = mask_of(node.produces)
-            steps[node.name] = Step(node, list(edges.values()), outputs.get(node.name))
+            steps[node.name] = Step(node, list(edges.values()), outputs.get(node.name, []))
     return steps
 
 

@@ -18,6 +18,10 @@ class Pool:
         self._new: OrderedDict[Placement, None] = OrderedDict()
         self._offers = 0
 
+    @property
+    def is_up(self) -> bool:
+        return any(replica.capacity for replica in self.replicas.values())
+
     def enqueue(self, placement: Placement, under_way: bool, first: bool) -> None:
         """A waiting request is bound to no replica, so that a new one takes over the backlog at once."""
         if not self.waiting.count and (replica := self._least_loaded(placement)):

@@ -76,7 +76,7 @@ def consumers_of(placements: Placements, producer: Placement) -> Iterator[Placem
 
 def _needed(placements: Placements, producer: Placement, again: set[Placement]) -> bool:
     reader = producer.history.reader
-    if producer.step.output and (reader is None or reader.end is None):
+    if producer.step.outputs and (reader is None or reader.end is None):
         return True
     for consumer in consumers_of(placements, producer):
         if consumer.state is State.PENDING or consumer in again:

@@ -115,7 +115,8 @@ class Run:
                     ended &= origin.end is not None
                 else:
                     has_input = True
-            if ended and not has_input and not placement.history.placed:
+            absent = placement.step.node.is_helper and not placement.pool.is_up
+            if (absent or (ended and not has_input)) and not placement.history.placed:
                 placement.state, placement.end = State.SKIPPED, merged_end(self._inherited(placement))
                 self.check_complete()
             elif ended or (placed and has_input and not placement.step.node.needs_whole_input):
@@ -210,8 +211,11 @@ class Run:
         self._under_way = history.placed = True
         placement.state = State.RUNNING
         if history.reader is None:
-            placement.keep = accepted.recovery == "resume" or placement.step.node.needs_whole_input
-            if placement.keep or placement.step.output:
+            placement.keep = accepted.recovery == "resume" or placement.step.node.role in (
+                "chat",
+                "transcription",
+            )
+            if placement.keep or placement.step.outputs:
                 history.reader = self.answer.reader_for(placement)
         history.recovery = accepted.recovery
         if history.reader:

@@ -24,7 +24,7 @@ NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=63)]
 Kind = Literal["text", "audio", "image", "video", "tensors", "toolCall", "reasoning", "data"]
 KINDS: frozenset[Kind] = frozenset(get_args(Kind))
-Output = Literal["text", "audio", "transcript"]
+Output = Literal["text", "audio", "image", "transcript"]
 
 
 class Model(BaseModel):

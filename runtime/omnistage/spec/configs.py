@@ -8,9 +8,11 @@ from hashlib import sha256
 from json import dumps
 from typing import Any, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from omnistage.spec.base import Model
+from omnistage.spec.conductors import members_of
+from omnistage.spec.gateway import GatewaySettings
 from omnistage.spec.graph import Graph, build_graph
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.stage import ENGINES, Stage
@@ -21,10 +23,12 @@ STREAM_PORT = 7000
 STREAM_PORT_NAME = "streams"
 SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
 """Holds what a pipeline's processes know each other by."""
-PULSE_PORT = 7001
-"""Heartbeats, which have a thread and so a socket of their own."""
+GRPC_PORT = 50051
+CONTROL_TOKEN_VARIABLE = "OMNISTAGE_CONTROL_TOKEN"
+API_KEYS_VARIABLE = "OMNISTAGE_API_KEYS_PATH"
 
 _WORKER_FIELDS = {"name", "params", "maxConcurrency", "stuckSeconds", "drainSeconds", *ENGINES}
+_MEMBER_FIELDS = {"name", "inputs", "output", "params", "vllmOmni"}
 
 
 class _Config(Model):
@@ -32,6 +36,7 @@ class _Config(Model):
     model_config = ConfigDict(extra="ignore")
 
     pipeline: str
+    encryption: bool = False
 
     def to_json(self) -> str:
         return dumps(self.manifest(), indent=1, sort_keys=True)
@@ -43,29 +48,39 @@ class _Config(Model):
 
 class WorkerConfig(_Config):
     stage: Stage
+    members: list[Stage] = Field(default_factory=list)
+    """For a conductor: its model's stages."""
 
     @classmethod
     def of(cls, pipeline: OmniPipeline, stage: Stage) -> Self:
-        fields = {key: value for key, value in stage.manifest().items() if key in _WORKER_FIELDS}
-        return cls.model_validate({"pipeline": pipeline.name, "stage": fields})
+        fields = _shared(pipeline) | {"stage": _only(stage, _WORKER_FIELDS)}
+        if stage.vllm_omni and stage.is_conductor:
+            members = members_of(stage.vllm_omni.model, pipeline.stages)
+            fields["members"] = [_only(member, _MEMBER_FIELDS) for member in members]
+        return cls.model_validate(fields)
 
 
-class GatewayConfig(_Config):
+class GatewayConfig(_Config, GatewaySettings):
+    model_config = ConfigDict(extra="ignore")
+
     served_model_names: list[str]
     graph: Graph
-    queue_timeout_seconds: float
-    request_timeout_seconds: float
     drain_seconds: int
 
     @classmethod
     def of(cls, pipeline: OmniPipeline) -> Self:
         gateway = pipeline.spec.gateway
-        fields: dict[str, Any] = {
-            "pipeline": pipeline.name,
+        fields = {
             "servedModelNames": pipeline.spec.served_model_names or [pipeline.name],
             "graph": build_graph(pipeline),
-            "queueTimeoutSeconds": gateway.queue_timeout_seconds,
-            "requestTimeoutSeconds": gateway.request_timeout_seconds,
             "drainSeconds": gateway.drain_seconds,
         }
-        return cls.model_validate(fields)
+        return cls.model_validate(gateway.manifest() | _shared(pipeline) | fields)
+
+
+def _shared(pipeline: OmniPipeline) -> dict[str, Any]:
+    return {"pipeline": pipeline.name} | ({"encryption": True} if pipeline.spec.encryption else {})
+
+
+def _only(stage: Stage, fields: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in stage.manifest().items() if key in fields}

@@ -1,10 +1,25 @@
 """The fields of each engine."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
 from omnistage.spec.base import Model
+
+
+def _one_spelling(args: dict[str, Any]) -> dict[str, Any]:
+    flags: dict[str, Any] = {}
+    for key, value in args.items():
+        flag = key.lstrip("-").replace("_", "-")
+        if flag in flags:
+            raise ValueError(f"the flag {flag!r} is given twice; keep one")
+        if flag == "model":
+            raise ValueError("the model is not a flag here; set the engine's `model`")
+        flags[flag] = value
+    return flags
+
+
+Flags = Annotated[dict[str, Any], AfterValidator(_one_spelling)]
 
 
 class VllmSource(Model):
@@ -14,21 +29,10 @@ class VllmSource(Model):
     """A Hugging Face model name, or the path of a folder."""
     task: Literal["chat", "transcription"] = "chat"
     """`chat` answers a conversation. `transcription` turns speech into text."""
-    args: dict[str, Any] = Field(default_factory=dict)
+    role: Literal["prefill", "decode", "encode"] | None = None
+    """Do one part of a chat model's work. A `decode` stage reads the `prefill` or `encode` stage."""
+    args: Flags = Field(default_factory=dict)
     """Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-` are the same."""
-
-    @field_validator("args")
-    @classmethod
-    def _one_spelling(cls, args: dict[str, Any]) -> dict[str, Any]:
-        flags: dict[str, Any] = {}
-        for key, value in args.items():
-            flag = key.lstrip("-").replace("_", "-")
-            if flag in flags:
-                raise ValueError(f"the flag {flag!r} is given twice; keep one")
-            if flag == "model":
-                raise ValueError("the model is not a flag here; set `vllm.model`")
-            flags[flag] = value
-        return flags
 
 
 class PiperSource(Model):

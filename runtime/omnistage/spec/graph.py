@@ -5,22 +5,40 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Literal
 
+from pydantic import Field
+
 from omnistage.spec.base import KINDS, REQUEST, Kind, Model, Output
+from omnistage.spec.conductors import members_of
 from omnistage.spec.pipeline import OmniPipeline, Routes, Span
 from omnistage.spec.stage import Stage
 
-Role = Literal["chat", "transcription", "speech", "custom"]
+Role = Literal["chat", "prefill", "decode", "encode", "omni", "transcription", "speech", "custom"]
 RouteName = Literal["speech", "transcription"]
 
-OUTPUT_KIND: Mapping[Output, Kind] = {"text": "text", "transcript": "text", "audio": "audio"}
+OUTPUT_KIND: Mapping[Output, Kind] = {
+    "text": "text",
+    "transcript": "text",
+    "audio": "audio",
+    "image": "image",
+}
 ROUTE_KINDS: Mapping[RouteName, tuple[Kind, Kind]] = {
     "speech": ("text", "audio"),
     "transcription": ("audio", "text"),
 }
 
+_ANSWER: list[Kind] = ["reasoning", "toolCall", "text"]
+_MEDIA: list[Kind] = ["text", "image", "audio", "video"]
 # For each role: what it takes by default, what it can be told to take, and what it yields.
 ROLES: Mapping[Role, tuple[Iterable[Kind], Iterable[Kind], Iterable[Kind]]] = {
-    "chat": (["text"], ["text"], ["text", "reasoning"]),
+    "chat": (["text", "image", "tensors"], ["text", "image", "tensors"], _ANSWER),
+    "prefill": (
+        ["text", "image", "tensors", "data"],
+        ["text", "image", "tensors", "data"],
+        ["tensors", "data"],
+    ),
+    "decode": (["text", "image", "tensors", "data"], ["text", "image", "tensors", "data"], _ANSWER),
+    "encode": (["image"], ["image"], ["tensors", "data"]),
+    "omni": (_MEDIA, _MEDIA, _MEDIA),
     "transcription": (["audio"], ["audio"], ["text"]),
     "speech": (["text"], ["text"], ["audio"]),
     "custom": (KINDS, KINDS, KINDS),
@@ -31,13 +49,21 @@ class Node(Model):
     name: str
     role: Role
     inputs: list[str]
-    output: Output | None
+    outputs: list[Output]
+    """Only a conductor has several."""
     accepts: list[Kind]
     produces: list[Kind]
+    members: dict[str, list[Kind]] = Field(default_factory=dict)
+    """For a conductor: its model's stages, each with what another stage gets that lists it as an input."""
 
     @property
     def needs_whole_input(self) -> bool:
-        return self.role in ("chat", "transcription")
+        return self.role in ("chat", "omni", "transcription")
+
+    @property
+    def is_helper(self) -> bool:
+        """It only spares the next stage work. That one gets the same input too, and can go on without it."""
+        return self.role in ("prefill", "encode")
 
 
 class Graph(Model):
@@ -49,23 +75,27 @@ class Graph(Model):
     def by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
 
+    def node_of(self, stage: str) -> str:
+        """A vLLM-Omni model's stages are reached through their conductor."""
+        return next((node.name for node in self.nodes if stage in node.members), stage)
+
     @cached_property
     def outputs(self) -> dict[Output, Node]:
-        return {node.output: node for node in self.nodes if node.output}
+        return {output: node for node in self.nodes for output in node.outputs}
 
     def upstream(self, names: Iterable[str]) -> list[Node]:
         """These stages and all that they read, directly or not."""
-        wanted = set(names)
+        wanted = set(map(self.node_of, names))
         for node in reversed(self.nodes):
             if node.name in wanted:
-                wanted.update(node.inputs)
+                wanted.update(map(self.node_of, node.inputs))
         return [node for node in self.nodes if node.name in wanted]
 
     def between(self, span: Span) -> list[Node]:
         """The stages on a path from one end of the span to the other; none if there is no path."""
         reached: dict[str, Node] = {}
         for node in self.upstream([span.to]):
-            if node.name == span.from_ or any(name in reached for name in node.inputs):
+            if node.name == self.node_of(span.from_) or any(self.node_of(n) in reached for n in node.inputs):
                 reached[node.name] = node
         return list(reached.values())
 
@@ -76,19 +106,26 @@ class Graph(Model):
         for name in ROUTE_KINDS:
             if span := getattr(self.routes, name):
                 routes[name] = self.between(span)
-        return {route: [node.name for node in nodes] for route, nodes in routes.items() if nodes}
+        return {
+            route: [name for node in nodes for name in (node.name, *node.members)]
+            for route, nodes in routes.items()
+            if nodes
+        }
 
 
 def role_of(stage: Stage) -> Role:
     if stage.vllm:
-        return stage.vllm.task
+        return stage.vllm.role or stage.vllm.task
+    if stage.vllm_omni:
+        return "omni"
     return "speech" if stage.piper else "custom"
 
 
 def build_graph(pipeline: OmniPipeline) -> Graph:
-    stages = {stage.name: stage for stage in pipeline.stages}
-    order = TopologicalSorter({name: stage.inputs for name, stage in stages.items()}).static_order()
-    nodes = [_node(stages[name]) for name in order if name != REQUEST]
+    found = {s.name: _node(s, pipeline.stages) for s in pipeline.stages if s.is_conductor or not s.vllm_omni}
+    conductors = {member: node.name for node in found.values() for member in node.members}
+    edges = {name: [conductors.get(via, via) for via in node.inputs] for name, node in found.items()}
+    nodes = [found[name] for name in TopologicalSorter(edges).static_order() if name != REQUEST]
     given = pipeline.spec.routes
     routes = Routes(
         speech=given.speech or _alone(_speakers(nodes)),
@@ -97,21 +134,30 @@ def build_graph(pipeline: OmniPipeline) -> Graph:
     return Graph(nodes=nodes, routes=routes)
 
 
-def _node(stage: Stage) -> Node:
+def _node(stage: Stage, stages: list[Stage]) -> Node:
     role = role_of(stage)
     accepts, _, produces = ROLES[role]
+    members = members_of(stage.vllm_omni.model, stages) if stage.vllm_omni else []
+    first = members[0] if members else stage
     return Node(
         name=stage.name,
         role=role,
-        inputs=stage.inputs,
-        output=stage.output,
-        accepts=sorted(set(stage.accepts or accepts)),
+        inputs=first.inputs,
+        outputs=[each.output for each in members or [stage] if each.output],
+        accepts=sorted(set(first.accepts or accepts)),
         produces=sorted(produces),
+        members={member.name: _yields(member, member is members[-1]) for member in members},
     )
 
 
+def _yields(member: Stage, is_last: bool) -> list[Kind]:
+    if member.output:
+        return [OUTPUT_KIND[member.output]]
+    return _MEDIA if is_last else ["text"]
+
+
 def _speakers(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if node.output == "audio" and "text" in node.accepts] or [
+    return [node for node in nodes if "audio" in node.outputs and "text" in node.accepts] or [
         node for node in nodes if node.role == "speech"
     ]
 
@@ -119,7 +165,7 @@ def _speakers(nodes: list[Node]) -> list[Node]:
 def _listeners(nodes: list[Node]) -> list[Node]:
     hearing = [node for node in nodes if "audio" in node.accepts]
     return (
-        [node for node in hearing if node.output == "transcript"]
+        [node for node in hearing if "transcript" in node.outputs]
         or [node for node in hearing if node.role == "transcription"]
         or [node for node in hearing if node.accepts == ["audio"] and _is_read_as_text(node, nodes)]
     )
@@ -127,7 +173,7 @@ def _listeners(nodes: list[Node]) -> list[Node]:
 
 def _is_read_as_text(node: Node, nodes: list[Node]) -> bool:
     readers = [other for other in nodes if node.name in other.inputs]
-    return node.output != "audio" and all("text" in reader.accepts for reader in readers)
+    return "audio" not in node.outputs and all("text" in reader.accepts for reader in readers)
 
 
 def _alone(candidates: list[Node]) -> Span | None:

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from omnistage.spec.base import MAX_STAGES, Model, StageName
+from omnistage.spec.conductors import with_conductors
+from omnistage.spec.gateway import GatewaySettings
 from omnistage.spec.merge import merge
 from omnistage.spec.pods import PodFields
 from omnistage.spec.stage import Stage, StageDefaults
@@ -40,17 +42,13 @@ class GatewayService(Model):
     """Annotations for the Service, such as a cloud load balancer's."""
 
 
-class Gateway(PodFields):
+class Gateway(PodFields, GatewaySettings):
     """The pods that serve OpenAI's API and route to the stages."""
 
     replicas: int = Field(default=1, ge=0, le=10_000)
     """How many pods run the gateway."""
     service: GatewayService = GatewayService()
     """The Service in front of the gateway."""
-    queue_timeout_seconds: float = Field(default=60, gt=0, le=86_400)
-    """How long a request may wait for a free slot at one stage."""
-    request_timeout_seconds: float = Field(default=600, gt=0, le=86_400)
-    """How long a request may take in all."""
 
 
 class PipelineSpec(Model):
@@ -66,6 +64,8 @@ class PipelineSpec(Model):
     """Where speech and transcription requests enter and leave."""
     stage_defaults: StageDefaults = StageDefaults()
     """Settings for every stage. A stage's own win; maps and `env` are merged."""
+    encryption: bool = False
+    """Encrypt all traffic between pods with CURVE. Large tensors then move several times slower."""
     gateway: Gateway = Gateway()
     """The pods that serve OpenAI's API and route to the stages."""
 
@@ -96,11 +96,12 @@ class OmniPipeline(Model):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """The stages, with `stageDefaults` applied."""
+        """The stages with `stageDefaults` applied, and a conductor for each vLLM-Omni model."""
         defaults = self.spec.stage_defaults.manifest()
-        return [
-            Stage.model_validate(_with_defaults(defaults, stage.manifest())) for stage in self.spec.stages
-        ]
+        return with_conductors(
+            [Stage.model_validate(_with_defaults(defaults, stage.manifest())) for stage in self.spec.stages],
+            defaults,
+        )
 
 
 def _with_defaults(defaults: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:

@@ -85,17 +85,19 @@ def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
             continue
         if not graph.between(span):
             yield Fault(path, f"stage {span.to!r} does not read {span.from_!r}, directly or not")
-        if takes not in graph.by_name[span.from_].accepts:
+        if takes not in graph.by_name[graph.node_of(span.from_)].accepts:
             yield Fault((*path, "from"), f"stage {span.from_!r} does not accept {takes}")
-        if gives not in graph.by_name[span.to].produces:
+        if gives not in graph.by_name[graph.node_of(span.to)].produces:
             yield Fault((*path, "to"), f"stage {span.to!r} yields no {gives}")
 
     heard = {node.name for node in graph.upstream(ends)}
     for node in graph.nodes:
-        index = place[node.name]
+        index = place[next(iter(node.members), node.name)]
         if extra := set(node.accepts) - set(ROLES[node.role][1]):
             yield Fault(_at(index, "accepts"), f"this engine cannot take {', '.join(sorted(extra))}")
-        if node.output and OUTPUT_KIND[node.output] not in node.produces:
-            yield Fault(_at(index, "output"), f"this engine yields {node.produces[-1]}, not {node.output}")
+        for output in node.outputs:
+            if OUTPUT_KIND[output] not in node.produces:
+                yields = "text" if "text" in node.produces else node.produces[-1]
+                yield Fault(_at(index, "output"), f"this engine yields {yields}, not {output}")
         if node.name not in heard:
             yield Fault(_at(index), "nothing reads this stage; give it an `output` or list it in `inputs`")

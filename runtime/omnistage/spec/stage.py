@@ -3,13 +3,15 @@
 from typing import Any, Literal
 
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 
 from omnistage.spec.base import MAX_STAGES, REQUEST, Kind, Output, StageName
 from omnistage.spec.engines import PiperSource, PythonSource, VllmSource
+from omnistage.spec.omni import CONDUCTOR, VllmOmniSource
 from omnistage.spec.pods import EnvVar, Gpu, PodFields
 
-EngineName = Literal["vllm", "piper", "python"]
-ENGINES: tuple[EngineName, ...] = ("vllm", "piper", "python")
+EngineName = Literal["vllm", "vllmOmni", "piper", "python"]
+ENGINES: tuple[EngineName, ...] = ("vllm", "vllmOmni", "piper", "python")
 
 
 class StageDefaults(PodFields):
@@ -44,6 +46,8 @@ class Stage(StageDefaults):
     """Defaults for a request's settings at this stage, such as `temperature` or `voice`."""
     vllm: VllmSource | None = None
     """Run a model on vLLM."""
+    vllm_omni: VllmOmniSource | None = None
+    """Run one stage of a vLLM-Omni model."""
     piper: PiperSource | None = None
     """Speak with Piper."""
     python: PythonSource | None = None
@@ -51,4 +55,8 @@ class Stage(StageDefaults):
 
     @property
     def engine(self) -> EngineName:
-        return next(name for name in ENGINES if getattr(self, name) is not None)
+        return next(name for name in ENGINES if getattr(self, to_snake(name)) is not None)
+
+    @property
+    def is_conductor(self) -> bool:
+        return self.vllm_omni is not None and self.vllm_omni.stage == CONDUCTOR

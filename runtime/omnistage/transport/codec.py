@@ -1,6 +1,7 @@
 """Chunks as records, and back."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from msgspec import Struct, json, msgpack
@@ -21,6 +22,7 @@ _OVERHEAD = 128
 class _Words(Struct, array_like=True, gc=False):
     text: str
     token_ids: tuple[int, ...] = ()
+    logprobs: tuple[dict[str, Any], ...] = ()
 
 
 _pack = msgpack.Encoder().encode
@@ -34,12 +36,19 @@ def mask_of(kinds: Iterable[str]) -> int:
     return sum({KIND_BITS[kind] for kind in kinds})
 
 
+@cache
+def kinds_in(mask: int) -> frozenset[str]:
+    return frozenset(kind for kind, bit in KIND_BITS.items() if bit & mask)
+
+
 def to_record(chunk: Chunk, foreign: Foreign | None = None) -> Record:
     """Raises TypeError or ValueError for what its consumer could not read, so the right stage is blamed."""
     if isinstance(chunk, Text | Reasoning):
         if not isinstance(chunk.text, str):
             raise TypeError(f"{type(chunk).__name__} takes a str, not {type(chunk.text).__name__}")
         head = _pack((chunk.text, [*map(int, chunk.token_ids)]) if len(chunk.token_ids) else (chunk.text,))
+        if isinstance(chunk, Text) and chunk.logprobs:
+            head = _pack((chunk.text, [*map(int, chunk.token_ids)], [*map(dict, chunk.logprobs)]))
         return Record(TEXT if isinstance(chunk, Text) else REASONING, len(head) + _OVERHEAD, head)
     if isinstance(chunk, Audio):
         return _media_record(AUDIO, chunk.samples, chunk.sample_rate)
@@ -67,7 +76,9 @@ def to_chunk(record: Record, source: str, foreign: Foreign | None = None) -> Chu
     kind = record.kind
     if kind in (TEXT, REASONING):
         words = _words(record.head)
-        return (Text if kind == TEXT else Reasoning)(words.text, token_ids=words.token_ids, source=source)
+        if kind == TEXT:
+            return Text(words.text, token_ids=words.token_ids, logprobs=words.logprobs, source=source)
+        return Reasoning(words.text, token_ids=words.token_ids, source=source)
     if kind == TENSORS:
         pairs = zip(_layouts(record.head).items(), record.buffers, strict=True)
         tensors = {name: join_array(layout, data, foreign) for (name, layout), data in pairs}

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import traceback
 from collections.abc import AsyncIterator
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from time import monotonic, time
 from typing import TYPE_CHECKING, cast
 
@@ -26,7 +27,7 @@ from omnistage.control import (
     merged_end,
 )
 from omnistage.engine import Request, RequestError
-from omnistage.transport.codec import to_chunk, to_record
+from omnistage.transport.codec import kinds_in, to_chunk, to_record
 from omnistage.transport.link import Link
 from omnistage.transport.log import Log
 from omnistage.transport.messages import End, Record
@@ -67,6 +68,7 @@ class Job:
             params=service.default_params() | params,
             metadata=metadata,
             deadline=time() + offer.seconds_left,
+            wanted=kinds_in(reduce(or_, offer.consumers.values(), 0)),
             resumed=[to_chunk(record, service.stage.name, service.foreign) for record in offer.resumed],
         )
 
@@ -84,6 +86,9 @@ class Job:
         feed = self._inbox.feeds.get(source.stage)
         if feed and feed.reader.end is None and not self._inbox.closed:
             feed.source = source
+            if not source.stream:
+                feed.reader.take([], feed.reader.offset, End())
+                return
             link = self._service.link_to(source.address) if source.address else self.link
             feed.reader.attach(link, source.stream)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from omnistage.engine import Engine
 from omnistage.engines import create_engine
+from omnistage.engines.site import Site
 from omnistage.engines.torch_arrays import TorchArrays
 from omnistage.lifetime import Lifetime
 from omnistage.spec.configs import WorkerConfig
@@ -63,7 +64,7 @@ class Worker:
             await self._close()
 
     async def _set_up(self) -> None:
-        self._engine = create_engine(self._stage, self._code)
+        self._engine = create_engine(self._stage, Site(self._code))
         await _call(self._engine.setup)
 
     async def _serve(self, service: Service, lifetime: Lifetime) -> None:

@@ -1,4 +1,4 @@
-from omnistage.gateway.discovery import ready_endpoints
+from omnistage.discovery import ready_endpoints
 
 
 def slice_(family, *endpoints, stage="think"):

@@ -1,0 +1,18 @@
+"""What a worker lends to an engine that is more than a function of its inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from omnistage.routing.router import Router
+from omnistage.spec.stage import Stage
+
+
+@dataclass(frozen=True)
+class Site:
+    code: Path | None = None
+    """The folder that a `python` stage's class is imported from."""
+    members: Sequence[Stage] = ()
+    """For a conductor: its model's stages, each after the one that it reads."""
+    router: Router | None = None
+    """For a conductor: places work on those stages' replicas."""

@@ -1,0 +1,5 @@
+from aiohttp import web
+
+
+def install(app: web.Application) -> None:
+    pass
