@@ -33,6 +33,8 @@ lock: | $(ENV)  ## Bring the lock in line with pyproject.toml
 		--override locks/overrides.txt --universal --python-version 3.11 --generate-hashes --no-annotate \
 		--custom-compile-command 'make lock' --output-file locks/dev.txt
 
+include $(wildcard make/*.mk)
+
 $(ENV): locks/dev.txt pyproject.toml scripts/install.sh
 	PYTHON=$(PYTHON) scripts/install.sh
 	touch $@
