@@ -1,6 +1,7 @@
 """The other scenarios mean something only if the test cluster treats a Pod as a kubelet would."""
 
 import json
+import signal
 import textwrap
 import time
 import urllib.request
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from e2e.cluster import CommandError
 from e2e.cluster.agent.nodes import node
 from e2e.cluster.launch import local_cluster
 
@@ -441,3 +443,94 @@ def test_a_second_cluster_runs_beside_the_first_and_leaves_nothing_behind(cluste
         assert [route.split()[0] for route in routes] == ["pods"]
     assert not [process for process in started if process.is_running()]
     assert not second.kubeconfig.parent.exists()
+
+
+def test_a_claim_outlives_its_pod_and_can_hold_the_hub_cache(pods):
+    script = """
+        import json, os
+        from huggingface_hub import constants
+        seen = os.listdir("/models")
+        open("/models/weights", "w")
+        print(json.dumps([seen, constants.HF_HUB_CACHE, constants.HF_HUB_OFFLINE]))
+    """
+    mounts = [{"name": "models", "mountPath": "/models"}]
+    main = container(script, volumeMounts=mounts, env=[{"name": "HF_HOME", "value": "/models/hf"}])
+
+    def run(name, **volume):
+        pods.apply(pod(main, name=name, restartPolicy="Never", volumes=[{"name": "models", **volume}]))
+        return pods.result(name)
+
+    spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    pods.apply(resource("PersistentVolumeClaim", "models", spec=spec))
+    assert run("first", persistentVolumeClaim={"claimName": "models"}) == [[], "/models/hf/hub", False]
+    assert run("second", persistentVolumeClaim={"claimName": "models"})[0] == ["weights"]
+    assert run("third", emptyDir={})[2] is True
+
+
+def test_a_host_path_is_waited_for_and_mounted(pods, tmp_path):
+    pods.kubectl("label", "namespace", pods.namespace, "pod-security.kubernetes.io/enforce-")
+    script = "import json, os; print(json.dumps([os.listdir('/data'), os.access('/data', os.W_OK)]))"
+    main = container(script, volumeMounts=[{"name": "data", "mountPath": "/data", "readOnly": True}])
+    volume = {"name": "data", "hostPath": {"path": str(tmp_path / "late"), "type": "Directory"}}
+    pods.apply(pod(main, restartPolicy="Never", volumes=[volume]))
+    pods.cluster.wait_for(lambda: "is not a directory" in pods.kubectl("get", "events"))
+    (tmp_path / "early" / "model").mkdir(parents=True)
+    (tmp_path / "early").rename(tmp_path / "late")
+    assert pods.result() == [["model"], False]
+
+
+def test_a_container_can_be_frozen_thawed_and_killed(pods, cluster, namespace):
+    pods.apply(pod(server()))
+    pods.ready()
+    cluster.signal(namespace, "pod", signal.SIGSTOP)
+    assert pods.container_until(lambda status: not status["ready"])["restartCount"] == 0
+    cluster.signal(namespace, "pod", signal.SIGCONT)
+    pods.ready()
+    cluster.signal(namespace, "pod", signal.SIGKILL, "main")
+    last = pods.container_until(lambda status: status["restartCount"] == 1)["lastState"]
+    assert last["terminated"]["exitCode"] == 137
+    with pytest.raises(CommandError, match="no running container other"):
+        cluster.signal(namespace, "pod", signal.SIGKILL, "other")
+
+
+def test_a_partition_parts_a_pod_from_other_pods_but_not_from_its_node(pods, cluster, namespace):
+    pods.apply(service(), pod(server(), name="target"))
+    pods.endpoints(1)
+    script = f"""
+        import socket, time
+        while True:
+            try:
+                socket.create_connection(("{pods.until(bool, "target")["podIP"]}", 8000), 1).close()
+                print("reached")
+            except OSError:
+                print("silence")
+            time.sleep(0.2)
+    """
+
+    def hears(word):
+        cluster.wait_for(lambda: cluster.logs(namespace, "pod").split()[-2:] == [word] * 2, what=word)
+
+    pods.apply(pod(container(script)))
+    hears("reached")
+    cluster.partition(namespace, "target")
+    hears("silence")
+    with cluster.forward(namespace, "web", 80) as url:
+        assert fetch(url) == "target"
+        cluster.heal(namespace, "target")
+        hears("reached")
+        assert fetch(url) == "target"
+
+
+def test_pods_run_on_through_a_restart_of_the_api_server(pods, cluster):
+    def started():
+        metrics = pods.kubectl("get", "--raw", "/metrics").splitlines()
+        return [line for line in metrics if line.startswith("process_start_time_seconds")]
+
+    pods.apply(pod(server(), name="old"))
+    pods.ready("old")
+    before = started()
+    cluster.restart_api_server()
+    assert started() != before
+    pods.apply(pod(server(), name="new"))
+    pods.ready("new")
+    assert pods.ready("old")["restartCount"] == 0

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from signal import Signals
 from typing import Any, TypeVar
 
 from e2e.cluster.tools import tool
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 # Given a namespace, a Service and its port, listens on loopback and yields the local port.
 Forwarder = Callable[[str, str, int | str], AbstractContextManager[int]]
+# Given a fault's name and its arguments, returns once the fault has happened.
+Injector = Callable[[str, dict[str, str]], None]
 
 
 class CommandError(RuntimeError):
@@ -23,9 +26,10 @@ class CommandError(RuntimeError):
 
 
 class Cluster:
-    def __init__(self, kubeconfig: Path, forwarder: Forwarder) -> None:
+    def __init__(self, kubeconfig: Path, forwarder: Forwarder, injector: Injector) -> None:
         self.kubeconfig = kubeconfig
         self._forwarder = forwarder
+        self._inject = injector
 
     def kubectl(
         self, *args: str | Path, stdin: str | None = None, check: bool = True, timeout: float = 120
@@ -36,6 +40,11 @@ class Cluster:
         self, *args: str | Path, stdin: str | None = None, check: bool = True, timeout: float = 300
     ) -> subprocess.CompletedProcess[str]:
         return self._run("helm", args, stdin, check, timeout)
+
+    def helm3(
+        self, *args: str | Path, stdin: str | None = None, check: bool = True, timeout: float = 300
+    ) -> subprocess.CompletedProcess[str]:
+        return self._run("helm3", args, stdin, check, timeout)
 
     def apply(self, namespace: str, *objects: dict[str, Any]) -> None:
         manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
@@ -74,6 +83,22 @@ class Cluster:
         """Yields a loopback URL. Each connection to it goes to one of the Service's ready endpoints."""
         with self._forwarder(namespace, service, port) as local_port:
             yield f"http://127.0.0.1:{local_port}"
+
+    def signal(self, namespace: str, pod: str, number: Signals, container: str = "") -> None:
+        """Signals every process of the pod, or of one of its containers."""
+        target = {"namespace": namespace, "pod": pod, "container": container}
+        self._inject("signal", target | {"signal": number.name})
+
+    def partition(self, namespace: str, pod: str) -> None:
+        """Drops every packet between this pod and other pods. Its probes pass, so it stays ready."""
+        self._inject("partition", {"namespace": namespace, "pod": pod})
+
+    def heal(self, namespace: str, pod: str) -> None:
+        self._inject("heal", {"namespace": namespace, "pod": pod})
+
+    def restart_api_server(self, down_seconds: float = 0) -> None:
+        """Kills the API server, and returns once a new one is ready."""
+        self._inject("restart-api-server", {"down": str(down_seconds)})
 
     def describe(self) -> str:
         """Every pod, the latest events and the end of each container's log, to explain a failure."""

@@ -1,6 +1,7 @@
 """etcd, the API server, the controller manager and the scheduler."""
 
 import asyncio
+from asyncio.subprocess import Process
 from pathlib import Path
 
 from e2e.cluster import network
@@ -17,12 +18,31 @@ class ControlPlane:
         kubeconfig = state / "controllers.kubeconfig"
         credentials.write_kubeconfig(kubeconfig, API_SERVER)
         self._flags = _flags(state, credentials, kubeconfig)
+        self._processes: dict[str, Process] = {}
+        self._restarted: set[Process] = set()
+        self._outage = asyncio.Lock()
 
     async def run(self, component: str) -> None:
-        """Runs a component. Its exit is an error, which ends the cluster."""
+        """Runs a component. An exit that nobody asked for is an error, which ends the cluster."""
+        while True:
+            async with self._outage:
+                process = self._processes[component] = await self._start(component)
+            code = await process.wait()
+            if process not in self._restarted:
+                raise RuntimeError(f"{component} exited with {code}.")
+
+    async def restart(self, component: str, down_seconds: float) -> None:
+        async with self._outage:
+            process = self._processes[component]
+            self._restarted.add(process)
+            process.kill()
+            await process.wait()
+            await asyncio.sleep(down_seconds)
+
+    async def _start(self, component: str) -> Process:
         flags = [f"--{name}={value}" for name, value in self._flags[component].items()]
         with (self._state / f"{component}.log").open("a") as log:
-            process = await asyncio.create_subprocess_exec(
+            return await asyncio.create_subprocess_exec(
                 tool(component),
                 *flags,
                 stdin=asyncio.subprocess.DEVNULL,
@@ -30,7 +50,6 @@ class ControlPlane:
                 stderr=log,
                 env={},  # a proxy setting or an ETCD_ variable of the user's must not reach them
             )
-        raise RuntimeError(f"{component} exited with {await process.wait()}.")
 
 
 def _flags(state: Path, credentials: Credentials, kubeconfig: Path) -> dict[str, dict[str, object]]:

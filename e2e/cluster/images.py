@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
-_OURS = re.compile(r"omnistage/(operator|gateway|worker-(python|piper|vllm|vllm-cpu)):[\w.-]+")
+_OURS = re.compile(r"omnistage/(operator|gateway|worker-(python|piper|vllm(-omni)?(-cpu)?)):[\w.-]+")
 _SYSTEM = ("/bin", "/lib", "/lib64", "/sbin", "/usr")
 _CONFIGURATION = ("alternatives", "group", "ld.so.cache", "nsswitch.conf", "os-release", "passwd", "ssl")
 
@@ -37,9 +37,16 @@ def pull(name: str) -> Image:
     return _host_image()
 
 
+def with_hub_cache(image: Image) -> Image:
+    """Pods have no route to Hugging Face, so they read this machine's cache of it."""
+    models = _hub_cache()
+    files = {PurePosixPath(models): models.resolve()} if models.exists() else {}
+    env = {"HF_HUB_CACHE": str(models), "HF_HUB_OFFLINE": "1"}
+    return replace(image, files=image.files | files, env=image.env | env)
+
+
 def _host_image() -> Image:
     """The machine's own programs, with this checkout and its Python environment where they are now."""
-    models = _hub_cache()
     wanted = {
         *map(Path, _SYSTEM),
         *(Path("/etc", name) for name in _CONFIGURATION),
@@ -47,7 +54,6 @@ def _host_image() -> Image:
         Path(sys.prefix),
         Path(sys.base_prefix),
         Path(sys.executable).resolve().parents[1],
-        models,
     }
     outermost = [path for path in wanted if wanted.isdisjoint(path.parents) and path.exists()]
     return Image(
@@ -59,8 +65,6 @@ def _host_image() -> Image:
             "USER": "omnistage",
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",
-            "HF_HUB_CACHE": str(models),
-            "HF_HUB_OFFLINE": "1",
             "VLLM_NO_USAGE_STATS": "1",
         },
         user=65532,

@@ -10,11 +10,13 @@ from pathlib import Path
 
 from e2e.cluster import network
 from e2e.cluster.agent.api import Api
+from e2e.cluster.agent.claims import provision_claims
 from e2e.cluster.agent.logs import serve_logs
 from e2e.cluster.agent.nodes import Nodes
 from e2e.cluster.agent.pods import Pods
 from e2e.cluster.control_plane import API_SERVER, ControlPlane
 from e2e.cluster.credentials import Credentials
+from e2e.cluster.faults import serve_faults
 from e2e.cluster.tunnel import serve_door
 
 
@@ -48,6 +50,8 @@ async def _run(state: Path, door: socket.socket) -> None:
             nodes, pods = Nodes(api), Pods(api, state / "pods")
             tasks.create_task(nodes.run())
             tasks.create_task(pods.run())
+            tasks.create_task(provision_claims(api, state / "claims"))
+            await serve_faults(api, pods, control_plane)
             await serve_logs(pods, credentials.server_context())
             await nodes.register_defaults()
             await api.wait_for("/api/v1/namespaces/default/serviceaccounts/default")

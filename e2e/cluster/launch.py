@@ -8,15 +8,18 @@ import sys
 import tempfile
 import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from e2e.cluster import network
-from e2e.cluster.client import Cluster
+from e2e.cluster.client import Cluster, CommandError
 from e2e.cluster.control_plane import API_PORT
 from e2e.cluster.credentials import Credentials
+from e2e.cluster.faults import FAULTS_ADDRESS
 from e2e.cluster.images import CHECKOUT
 from e2e.cluster.tools import install_all, tool
 from e2e.cluster.tunnel import Address, Door, tunnel
@@ -35,7 +38,9 @@ def local_cluster() -> Iterator[Cluster]:
         api_port = stack.enter_context(tunnel(door, lambda: (str(network.HOST), API_PORT)))
         server = f"https://127.0.0.1:{api_port}"
         credentials.write_kubeconfig(state / "kubeconfig", server)
-        yield Cluster(state / "kubeconfig", partial(_forward, door, server, credentials))
+        yield Cluster(
+            state / "kubeconfig", partial(_forward, door, server, credentials), partial(_inject, door)
+        )
 
 
 @contextmanager
@@ -69,6 +74,16 @@ def _namespaces(state: Path) -> Iterator[Door]:
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait(10)
+
+
+def _inject(door: Door, fault: str, arguments: dict[str, str]) -> None:
+    with closing(HTTPConnection(*FAULTS_ADDRESS)) as connection:
+        connection.sock = door.connect(FAULTS_ADDRESS)
+        connection.sock.settimeout(300)
+        connection.request("POST", f"/{fault}?{urlencode(arguments)}")
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise CommandError(f"The fault `{fault}` failed: {reply.read().decode()}")
 
 
 def _log_tails(state: Path) -> str:

@@ -16,6 +16,7 @@ SERVICES = ipaddress.ip_network("10.96.0.0/16")
 HOST = PODS[1]  # the API server's address, and every node's
 
 _BRIDGE = "pods"
+_BRIDGE_MAC = "02:00:00:00:00:01"
 _numbers = itertools.count(2)
 
 
@@ -27,7 +28,7 @@ async def create_bridge() -> None:
     # Left to itself a bridge borrows a port's MAC address, and loses it when that pod goes.
     await _ip(
         "link set dev lo up",
-        f"link add name {_BRIDGE} address 02:00:00:00:00:01 type bridge",
+        f"link add name {_BRIDGE} address {_BRIDGE_MAC} type bridge",
         f"address add {HOST}/{PODS.prefixlen} dev {_BRIDGE}",
         f"link set dev {_BRIDGE} up",
     )
@@ -65,6 +66,17 @@ class PodNetwork:
     def enter(self) -> tuple[str, ...]:
         """Put before a command, runs it in this pod's network."""
         return str(tool("nsenter")), f"--target={self._holder.pid}", "--net", "--ipc", "--"
+
+    async def partition(self) -> None:
+        """Takes the pod off the bridge, so other pods hear nothing of it. Its node still reaches it."""
+        await _ip(
+            f"link set dev {self.link} nomaster",
+            f"link set dev {self.link} address {_BRIDGE_MAC}",  # where the pod sends what is for the node
+            f"route replace {self.address} dev {self.link} src {HOST}",
+        )
+
+    async def heal(self) -> None:
+        await _ip(f"route flush exact {self.address}", f"link set dev {self.link} master {_BRIDGE}")
 
     async def close(self) -> None:
         with suppress(ProcessLookupError):

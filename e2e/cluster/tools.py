@@ -1,16 +1,19 @@
-"""The programs that the test cluster runs, installed from conda-forge on first use."""
+"""The programs that the tests run, installed into `.tools/` on first use."""
 
 import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
 _SERVER = ("kubernetes-server", "1.34.3")
-_PACKAGES = {
+_CLUSTER_PACKAGES = {
     "bwrap": ("bubblewrap", "0.11.1"),
     "etcd": ("etcd", "3.4.16"),
     "helm": ("kubernetes-helm", "4.2.0"),
@@ -19,6 +22,15 @@ _PACKAGES = {
     "kube-scheduler": _SERVER,
     "kubectl": ("kubernetes-client", "1.34.3"),
 }
+_CONDA_PACKAGES = _CLUSTER_PACKAGES | {
+    "actionlint": ("actionlint", "1.7.12"),
+    "buildah": ("buildah", "1.43.0"),
+    "helm3": ("kubernetes-helm", "3.19.0"),
+    "prometheus": ("prometheus", "2.34.0"),
+}
+_FILE_NAMES = {"helm3": "helm"}
+# Not on conda-forge. Each comes from the first of its packages that this Debian or Ubuntu release has.
+_DEBIAN_PACKAGES = {"mmdebstrap": ("mmdebstrap",), "promtool": ("promtool", "prometheus")}
 _SYSTEM_PACKAGES = {"ip": "iproute2", "nsenter": "util-linux", "unshare": "util-linux"}
 
 
@@ -26,25 +38,34 @@ def tool(name: str) -> Path:
     """Returns the program's path, and installs its package first if need be."""
     if name in _SYSTEM_PACKAGES:
         return _from_system(name)
-    package, version = _PACKAGES[name]
-    prefix = TOOLS / f"{package}-{version}"
-    complete = prefix / ".complete"
-    if not complete.exists():
-        TOOLS.mkdir(exist_ok=True)
-        with (TOOLS / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete.exists():
-                shutil.rmtree(prefix, ignore_errors=True)
-                # In a thread, since the caller may be a test that is already running an event loop.
-                with ThreadPoolExecutor(1) as thread:
-                    thread.submit(asyncio.run, _install(f"{package}=={version}", prefix)).result()
-                complete.touch()
-    return prefix / "bin" / name
+    if name in _DEBIAN_PACKAGES:
+        if found := shutil.which(name):
+            return Path(found)
+        return install_once(name, partial(_from_debian, _DEBIAN_PACKAGES[name])) / "usr" / "bin" / name
+    package, version = _CONDA_PACKAGES[name]
+    prefix = install_once(f"{package}-{version}", partial(_from_conda, f"{package}=={version}"))
+    return prefix / "bin" / _FILE_NAMES.get(name, name)
 
 
 def install_all() -> None:
-    for name in (*_SYSTEM_PACKAGES, *_PACKAGES):
+    """Installs what every cluster needs. The rest waits until a test asks for it."""
+    for name in (*_SYSTEM_PACKAGES, *_CLUSTER_PACKAGES):
         tool(name)
+
+
+def install_once(name: str, install: Callable[[Path], None]) -> Path:
+    """Returns `.tools/NAME`, which one of all the processes that ask for it has filled."""
+    prefix = TOOLS / name
+    complete = prefix / ".complete"
+    if not complete.exists():
+        TOOLS.mkdir(exist_ok=True)
+        with (TOOLS / f".{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                install(prefix)
+                complete.touch()
+    return prefix
 
 
 def _from_system(name: str) -> Path:
@@ -56,17 +77,37 @@ def _from_system(name: str) -> Path:
     return Path(found)
 
 
-async def _install(spec: str, prefix: Path) -> None:
+def _from_debian(packages: tuple[str, ...], prefix: Path) -> None:
+    """Unpacks a package, with package lists of its own: it needs no root and starts no service."""
+    if not shutil.which("apt-get"):
+        raise FileNotFoundError(f"The tests need `{prefix.name}` on the PATH.")
+    work = prefix / "apt"
+    (work / "partial").mkdir(parents=True)
+    apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
+    subprocess.run([*apt, "-o", "Acquire::Retries=3", "update"], check=False, timeout=600)
+    if all(subprocess.run([*apt, "download", name], cwd=work, timeout=600).returncode for name in packages):
+        raise FileNotFoundError(f"apt could not fetch {' or '.join(packages)}.")
+    subprocess.run(["dpkg-deb", "--extract", *work.glob("*.deb"), prefix], check=True, timeout=120)
+    shutil.rmtree(work)
+
+
+def _from_conda(spec: str, prefix: Path) -> None:
     import rattler
 
-    async with asyncio.timeout(600):
-        records = await rattler.solve(
-            ["conda-forge"],
-            [spec],
-            gateway=rattler.Gateway(cache_dir=TOOLS / "cache" / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=TOOLS / "cache" / "packages", show_progress=False)
+    async def install() -> None:
+        cache = TOOLS / "cache"
+        async with asyncio.timeout(600):
+            records = await rattler.solve(
+                ["conda-forge"],
+                [spec],
+                gateway=rattler.Gateway(cache_dir=cache / "index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+
+    # In a thread, since the caller may be a test that is already running an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, install()).result()
 
 
 if __name__ == "__main__":

@@ -94,6 +94,8 @@ class Container:
         if user == 0 and security.get("runAsNonRoot"):
             raise ConfigError("container has runAsNonRoot and would run as root")
         env = await environment(spec, pod.references)
+        if not self._has_own_hub_cache(env):
+            image = images.with_hub_cache(image)
         return Launch(
             image=image,
             command=command_line(spec, image, env),
@@ -104,6 +106,13 @@ class Container:
             user=user,
             group=security.get("runAsGroup", image.group),
             read_only_root=security.get("readOnlyRootFilesystem", False),
+        )
+
+    def _has_own_hub_cache(self, env: dict[str, str]) -> bool:
+        cache = PurePosixPath(env.get("HF_HUB_CACHE") or env.get("HF_HOME", ""))
+        return any(
+            cache.is_relative_to(mount["mountPath"]) and self._pod.volumes.outlives_pod(mount["name"])
+            for mount in self._spec.get("volumeMounts", [])
         )
 
     def _mounts(self) -> dict[PurePosixPath, Mount]:

@@ -61,7 +61,8 @@ _POD = {
     "containers": _CONTAINER,
     "initContainers": _CONTAINER,
     "volumes": {
-        **_any("name configMap secret downwardAPI"),
+        **_any("name configMap secret downwardAPI persistentVolumeClaim"),
+        "hostPath": {"path": ANY, "type": ("", "Directory", "DirectoryOrCreate", "File")},
         "emptyDir": {"medium": ("Memory",), "sizeLimit": ANY},
         "projected": {
             "defaultMode": ANY,

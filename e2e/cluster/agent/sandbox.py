@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import psutil
+
 from e2e.cluster.images import Image
 from e2e.cluster.network import PodNetwork
 from e2e.cluster.tools import tool
@@ -68,6 +70,15 @@ class Sandbox:
         if self._pid and self._bubblewrap.returncode is None:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, number)
+
+    def send_to_all(self, number: signal.Signals) -> None:
+        """Signals every process in the container, PID 1 first."""
+        if self._pid and self._bubblewrap.returncode is None:
+            with suppress(psutil.NoSuchProcess):
+                first = psutil.Process(self._pid)
+                for process in (first, *first.children(recursive=True)):
+                    with suppress(psutil.NoSuchProcess):
+                        process.send_signal(number)
 
     async def execute(self, command: list[str]) -> int:
         """Runs another command inside, and returns its exit code."""

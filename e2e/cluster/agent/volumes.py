@@ -31,34 +31,35 @@ class Volumes:
         self._folder = folder
         shm: Object = {"name": DEFAULT_SHM, "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}}
         self._specs = {volume["name"]: volume for volume in [*references.pod["spec"].get("volumes", []), shm]}
+        self._on_node: dict[str, Path] = {}  # hostPath volumes and claims, which outlive the pod
         self._written: dict[str, Files] = {}
         self._tokens: dict[str, tuple[bytes, float]] = {}
         self._stale = asyncio.Event()
 
     def path(self, name: str) -> Path:
-        return self._folder / name
+        return self._on_node.get(name, self._folder / name)
+
+    def outlives_pod(self, name: str) -> bool:
+        return name in self._on_node
 
     def is_writable(self, name: str) -> bool:
-        return "emptyDir" in self._specs[name]
+        volume = self._specs[name]
+        if self.outlives_pod(name):
+            return not volume.get("persistentVolumeClaim", {}).get("readOnly")
+        return "emptyDir" in volume
 
     def mark_stale(self) -> None:
         self._stale.set()
 
     async def sync(self) -> None:
         for name, volume in self._specs.items():
-            folder = self.path(name)
-            if not folder.exists():
-                folder.mkdir(parents=True)
-                if volume.get("emptyDir", {}).get("medium"):
-                    _mount_memory(folder, volume["emptyDir"].get("sizeLimit"))
-            if "emptyDir" not in volume:
-                try:
-                    files = await self._files(volume)
-                except (ConfigError, ApiError) as error:
-                    raise ConfigError(f'MountVolume.SetUp failed for volume "{name}": {error}') from None
-                if files != self._written.get(name):
-                    _publish(folder, files)
-                    self._written[name] = files
+            try:
+                if "hostPath" not in volume and "persistentVolumeClaim" not in volume:
+                    await self._fill(name, volume)
+                elif name not in self._on_node:
+                    self._on_node[name] = await self._find_on_node(volume)
+            except (ConfigError, ApiError) as error:
+                raise ConfigError(f'MountVolume.SetUp failed for volume "{name}": {error}') from None
 
     async def keep_fresh(self) -> None:
         while True:
@@ -72,9 +73,33 @@ class Volumes:
             await asyncio.sleep(0.5)  # so that a burst of changes costs one pass
 
     def unmount(self) -> None:
-        for name in self._specs:
+        for name in self._specs.keys() - self._on_node.keys():
             if self.path(name).is_mount():
                 _libc.umount2(bytes(self.path(name)), _MNT_DETACH)
+
+    async def _fill(self, name: str, volume: Object) -> None:
+        folder = self.path(name)
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            if volume.get("emptyDir", {}).get("medium"):
+                _mount_memory(folder, volume["emptyDir"].get("sizeLimit"))
+        if "emptyDir" not in volume and (files := await self._files(volume)) != self._written.get(name):
+            _publish(folder, files)
+            self._written[name] = files
+
+    async def _find_on_node(self, volume: Object) -> Path:
+        if claim := volume.get("persistentVolumeClaim"):
+            api, claims = self._references.api, self._references.path("persistentvolumeclaims")
+            bound = (await api.insist("GET", f"{claims}/{claim['claimName']}"))["spec"]["volumeName"]
+            volume = (await api.insist("GET", f"/api/v1/persistentvolumes/{bound}"))["spec"]
+        if "hostPath" not in volume:
+            raise ConfigError("The test node agent implements only PersistentVolumes with a hostPath.")
+        path, kind = Path(volume["hostPath"]["path"]), volume["hostPath"].get("type")
+        if kind in ("", None, "DirectoryOrCreate") and not path.exists():
+            path.mkdir(parents=True)
+        if (kind == "Directory" and not path.is_dir()) or (kind == "File" and not path.is_file()):
+            raise ConfigError(f"hostPath type check failed: {path} is not a {kind.lower()}")
+        return path
 
     async def _files(self, volume: Object) -> Files:
         [(kind, settings)] = [entry for entry in volume.items() if entry[0] != "name"]
