@@ -113,7 +113,7 @@ CASES = {
         11,
         "given twice",
     ),
-    "cannot accept": (in_think("accepts: [tensors]"), "think", "stages[0].accepts", 9, "cannot take tensors"),
+    "cannot accept": (in_think("accepts: [video]"), "think", "stages[0].accepts", 9, "cannot take video"),
     "unread stage": (
         GOOD.replace("output: audio", "#").replace("piper: {voice: amy}", "python: {class: 'm:C'}"),
         "speak",
