@@ -71,7 +71,10 @@ class Engine:
     """The same inputs give the same chunks, so that a lost replica's requests can be replayed."""
 
     max_concurrency: int | None = None
-    """Requests at once where the stage sets no `maxConcurrency`. Unset: 32, or 1 for a plain `generate`."""
+    """Requests at once where the stage sets no `maxConcurrency`. Unset: 32, or 1 for a plain `generate`.
+
+    An engine may change it as it learns what it can carry.
+    """
 
     activity: str = ""
     """What `setup` is doing, for people who wait: the probes and `omnistage up` show it."""

@@ -19,10 +19,12 @@ class Gauge:
     def count(self) -> int:
         return self._latest[1]
 
-    def add(self, change: int) -> None:
+    def add(self, change: int) -> float:
+        """Returns the time."""
         then, count, area = self._latest
         now = monotonic()
         self._latest = (now, count + change, area + count * (now - then))
+        return now
 
     def tick(self) -> None:
         """Call it once a second."""

@@ -97,6 +97,11 @@ def to_chunk(record: Record, source: str, foreign: Foreign | None = None) -> Chu
     return Image(array, source=source) if kind == IMAGE else Video(array, rate, source=source)
 
 
+def seconds_of(audio: Record) -> float:
+    layout, rate = _media(audio.head)
+    return layout.shape[0] / rate
+
+
 def _media_record(kind: int, array: Any, rate: float) -> Record:
     layout, data = split_array(array)
     return _record(kind, _pack((layout, float(rate))), data)

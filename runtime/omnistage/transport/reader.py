@@ -39,7 +39,7 @@ class Reader:
         self._inlet: Inlet | None = None
         self._id = self._turn = 0
         self._early: dict[int, Chunks] = {}
-        self._received = self._consumed = self._granted = 0
+        self.received = self._consumed = self._granted = 0
 
     def attach(self, inlet: Inlet, stream: str) -> None:
         self.detach()
@@ -47,7 +47,7 @@ class Reader:
             self._inlet, self._id, self._turn = inlet, inlet.next_id(), 0
             self._granted = self._consumed
             inlet.readers[self._id] = self
-            credit = self._window - (self._received - self._consumed)
+            credit = self._window - (self.received - self._consumed)
             inlet.send(Subscribe(self._id, stream, self._consumer, self._kinds, self.offset, credit))
 
     def detach(self, for_good: bool = False) -> None:
@@ -71,9 +71,9 @@ class Reader:
     def take(self, records: list[Record], offset: int, end: End | None) -> None:
         self.offset = offset
         for record in records:
-            self._received += record.size
+            self.received += record.size
         if self.kept is not None:
-            if self._received > KEEP_BYTES:
+            if self.received > KEEP_BYTES:
                 self.kept = None
             else:
                 self.kept += records

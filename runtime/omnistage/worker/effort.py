@@ -12,13 +12,14 @@ class Effort:
         self.computing = Gauge()
         self.progress_at = self._tick_at = monotonic()
 
-    def start(self) -> None:
+    def start(self) -> float:
+        """Returns the time, as `stop` does."""
         if not self.computing.count:
             self.progress_at = monotonic()
-        self.computing.add(1)
+        return self.computing.add(1)
 
-    def stop(self) -> None:
-        self.computing.add(-1)
+    def stop(self) -> float:
+        return self.computing.add(-1)
 
     def tick(self) -> None:
         self._tick_at = monotonic()

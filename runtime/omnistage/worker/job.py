@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator
 from functools import partial, reduce
 from operator import or_
 from time import monotonic, time
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec import json
 
+from omnistage import tracing
 from omnistage.chunks import Chunk
 from omnistage.control import (
     Accepted,
@@ -27,10 +28,13 @@ from omnistage.control import (
     merged_end,
 )
 from omnistage.engine import Request, RequestError
-from omnistage.transport.codec import kinds_in, to_chunk, to_record
+from omnistage.logs import request_id
+from omnistage.playback import Playback
+from omnistage.transport.codec import AUDIO, kinds_in, seconds_of, to_chunk, to_record
 from omnistage.transport.link import Link
 from omnistage.transport.log import Log
 from omnistage.transport.messages import End, Record
+from omnistage.worker import metrics
 from omnistage.worker.inbox import Feed, Inbox
 from omnistage.worker.threads import in_thread, wait_from_thread
 
@@ -59,7 +63,10 @@ class Job:
         self._inbox = inbox = Inbox(self._idle, self._unsteady, service.foreign)
         for source in offer.sources:
             inbox.feeds[source.stage] = Feed(inbox, service.stage.name, source, self._on_lost)
-        messages, params, metadata = json.decode(offer.context)
+        messages, params, metadata, *rest = json.decode(offer.context)
+        self._hints: dict[str, Any] = rest[0] if rest else {}
+        self._playback = Playback()
+        self._computed = self._computing_since = 0.0
         self.request = Request(
             id=offer.request,
             input=inbox.view(),
@@ -78,7 +85,7 @@ class Job:
             self.read_from(source)
         for record in self._offer.resumed:
             self._append(record)
-        self._service.effort.start()
+        self._start_computing()
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(self._on_done)
 
@@ -117,6 +124,14 @@ class Job:
         return "replay" if engine.deterministic else "none"
 
     async def _run(self) -> Ended | Failed | None:
+        request_id.set(self.request.id)
+        with tracing.span(self._service.stage.name, self.request.id, self._hints) as span:
+            report = await self._generate()
+            if isinstance(report, Failed):
+                tracing.mark_failed(span, str(report.status))
+            return report
+
+    async def _generate(self) -> Ended | Failed | None:
         service = self._service
         try:
             if service.threaded:
@@ -139,7 +154,7 @@ class Job:
     def _on_done(self, task: asyncio.Task[Ended | Failed | None]) -> None:
         self.running = False
         if not self._waits:
-            self._service.effort.stop()
+            self._stop_computing()
         self._inbox.close()
         cancelled = task.cancelled() or task.exception() is not None
         report = Failed(self.stream, 500, "the engine cancelled its own work") if cancelled else task.result()
@@ -148,6 +163,24 @@ class Job:
                 self.log.finish(report.end)
             self.link.send(report)
         self._service.free_slot(self)
+        self._record("cancelled" if self.released else "ended" if isinstance(report, Ended) else "failed")
+
+    def _record(self, outcome: str) -> None:
+        stage, playback = self._service.stage.name, self._playback
+        metrics.jobs.labels(stage, outcome).inc()
+        metrics.compute_seconds.labels(stage).observe(self._computed)
+        for source, feed in self._inbox.feeds.items():
+            metrics.edge_bytes.labels(source, stage).inc(feed.reader.received)
+        if playback.seconds:
+            metrics.audio_seconds.labels(stage).inc(playback.seconds)
+            metrics.real_time_factor.labels(stage).observe(self._computed / playback.seconds)
+            metrics.underruns.labels(stage).inc(playback.underruns if self._hints.get("streamed") else 0)
+
+    def _start_computing(self) -> None:
+        self._computing_since = self._service.effort.start()
+
+    def _stop_computing(self) -> None:
+        self._computed += self._service.effort.stop() - self._computing_since
 
     async def _emit_all(self, chunks: AsyncIterator[Chunk]) -> None:
         log, effort, foreign = self.log, self._service.effort, self._service.foreign
@@ -205,6 +238,8 @@ class Job:
     def _append(self, record: Record) -> None:
         self.log.append(record)
         self._service.hold(record.size)
+        if record.kind == AUDIO:
+            self._playback.add(seconds_of(record), monotonic())
         if not record.kind & self._kinds:
             self._kinds |= record.kind
             self.link.send(Produced(self.stream, self._kinds))
@@ -232,16 +267,15 @@ class Job:
         return room
 
     async def _idle(self, until: asyncio.Future[None]) -> None:
-        effort = self._service.effort
         if not self._waits and self.running:
-            effort.stop()
+            self._stop_computing()
         self._waits += 1
         try:
             await until
         finally:
             self._waits -= 1
             if not self._waits and self.running:
-                effort.start()
+                self._start_computing()
 
     def _end(self) -> End:
         ends = (feed.reader.end for feed in self._inbox.feeds.values())
@@ -264,7 +298,7 @@ class Job:
     def _log_fault(self, error: Exception) -> None:
         # The message can quote the prompt, so only the client gets it.
         trace = "".join(traceback.format_tb(error.__traceback__))
-        logger.error("request %s failed with %s:\n%s", self.request.id, type(error).__name__, trace.rstrip())
+        logger.error("the engine failed with %s:\n%s", type(error).__name__, trace.rstrip())
 
 
 def _settle(future: asyncio.Future[None]) -> None:

@@ -5,6 +5,7 @@ import concurrent.futures
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ def in_thread(function: Callable[[], Result]) -> asyncio.Future[Result]:
         with suppress(RuntimeError):  # the loop has closed, and nobody waits
             loop.call_soon_threadsafe(settle, *outcome)
 
-    threading.Thread(target=run, name="engine", daemon=True).start()
+    threading.Thread(target=copy_context().run, args=(run,), name="engine", daemon=True).start()
     return future
 
 

@@ -4,13 +4,16 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from omnistage.chunks import Audio, Text
-from omnistage.engine import Engine, Request
+from omnistage.engine import Engine, Request, rpc
 from omnistage.engines.piper.sentences import Sentences
-from omnistage.engines.piper.settings import Delivery, read_delivery
+from omnistage.engines.piper.settings import OPENAI_VOICES, Delivery, read_delivery
+from omnistage.engines.piper.turns import Sentence, Turns
 from omnistage.engines.piper.voices import find_voice
+from omnistage.playback import Playback
 from omnistage.spec.engines import PiperSource
 
 if TYPE_CHECKING:
@@ -18,6 +21,10 @@ if TYPE_CHECKING:
 
 THREADS_PER_SENTENCE = 2
 MOST_SENTENCES_AT_ONCE = 4
+MOST_LISTENERS = 32
+_HEADROOM = 0.6
+"""A replica takes this share of the listeners that it could just keep up with. The rest wait."""
+_MEMORY = 0.9
 
 
 class PiperEngine(Engine):
@@ -30,25 +37,36 @@ class PiperEngine(Engine):
         self._voice = source.voice
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._threads = min(cores, THREADS_PER_SENTENCE)
-        # A request queues one sentence at a time, so requests take turns.
-        self._pool = ThreadPoolExecutor(min(cores // self._threads, MOST_SENTENCES_AT_ONCE), "piper")
+        self._at_once = min(cores // self._threads, MOST_SENTENCES_AT_ONCE)
+        self._pool = ThreadPoolExecutor(self._at_once, "piper")
+        self._turns = Turns(self._at_once)
+        # Sums over the latest sentences, of which older ones count for less.
+        self._computed = self._spoken = self._characters = 0.0
 
     async def setup(self) -> None:
         self._synthesizer = await asyncio.wrap_future(self._pool.submit(self._load))
-        await self._speak("Hello.", Delivery())
+        await asyncio.wrap_future(self._pool.submit(self._synthesizer.speak, "Hello.", Delivery()))
+        await self._speak(
+            "This sentence shows how fast the voice is on this machine.", Delivery(), Playback()
+        )
         self.activity = ""
 
     async def generate(self, request: Request) -> AsyncIterator[Audio]:
         delivery = read_delivery(request.params, self._synthesizer.name, self._synthesizer.speakers)
         # One splitter a source: two stages that write at once must not garble each other's sentences.
         splitters: dict[str, Sentences] = {}
+        playback = Playback()
         async for chunk in request.input:
             if isinstance(chunk, Text):
                 for sentence in splitters.setdefault(chunk.source, Sentences()).feed(chunk.text):
-                    yield await self._speak(sentence, delivery)
+                    yield await self._speak(sentence, delivery, playback)
         for splitter in splitters.values():
             for sentence in splitter.finish():
-                yield await self._speak(sentence, delivery)
+                yield await self._speak(sentence, delivery, playback)
+
+    @rpc
+    async def voices(self) -> list[str]:
+        return [self._synthesizer.name, *self._synthesizer.speakers, *OPENAI_VOICES]
 
     async def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -63,5 +81,15 @@ class PiperEngine(Engine):
 
         return Synthesizer(model, config, self._threads)
 
-    async def _speak(self, sentence: str, delivery: Delivery) -> Audio:
-        return await asyncio.wrap_future(self._pool.submit(self._synthesizer.speak, sentence, delivery))
+    async def _speak(self, sentence: str, delivery: Delivery, playback: Playback) -> Audio:
+        cost = len(sentence) / delivery.speed * self._computed / (self._characters or 1)
+        async with self._turns.take(Sentence(cost, playback.dry_at)):
+            started = monotonic()
+            audio = await asyncio.wrap_future(self._pool.submit(self._synthesizer.speak, sentence, delivery))
+        playback.add(audio.seconds, now := monotonic())
+        self._computed = _MEMORY * self._computed + now - started
+        self._spoken = _MEMORY * self._spoken + audio.seconds
+        self._characters = _MEMORY * self._characters + len(sentence) / delivery.speed
+        listeners = _HEADROOM * self._at_once * self._spoken / self._computed
+        self.max_concurrency = max(1, min(int(listeners), MOST_LISTENERS))
+        return audio
