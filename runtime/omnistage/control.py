@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from omnistage.transport.link import decoder_for
 from omnistage.transport.messages import End, Message, Record
@@ -35,6 +35,30 @@ class Position(Struct, array_like=True):
     kept: list[Record] | None
 
 
+SLEEP, WAKE, UPDATE_WEIGHTS = CHANGES = ("sleep", "wake", "update_weights")
+"""The methods whose effect lasts, so that replicas which start later must be given it too."""
+
+
+class Change(Struct, array_like=True, frozen=True):
+    """A call of one of the `CHANGES`. The default stands for a replica as it started."""
+
+    version: int = 0
+    """Microseconds since 1970, raised if need be to pass every version that is known. The highest wins."""
+    method: str = ""
+    arguments: bytes = b"{}"
+    model: str = ""
+    """Weights are only for replicas with this `Standing.model`."""
+
+
+class Outcome(Struct, omit_defaults=True):
+    """What came of a control call at one replica, or at a stage that has none."""
+
+    stage: str
+    replica: str | None
+    result: Raw = Raw()
+    error: str | None = None
+
+
 # From a gateway.
 
 
@@ -50,6 +74,8 @@ class Offer(Message, tag=20):
     inherited: list[End] = field(default_factory=list)
     """The ends of inputs that had nothing for this stage."""
     resumed: list[Record] = field(default_factory=list)
+    weights: int = 0
+    """A replica that has another version by now refuses."""
 
 
 class Fence(Message, tag=21):
@@ -79,6 +105,10 @@ class Call(Message, tag=25):
     arguments: bytes
     """A JSON object."""
     seconds: float
+    version: int = 0
+    """For one of the `CHANGES`."""
+    member: str = ""
+    """For a conductor: pass it on to this stage's replicas, and reply with their `Outcome`s."""
 
 
 # From a worker.
@@ -144,7 +174,20 @@ class Reply(Message, tag=48):
     error: str | None = None
 
 
-gateway_decoder = decoder_for(Load, Accepted, Refused, Produced, Ended, Failed, InputLost, Fenced, Reply)
+class Standing(Message, tag=49):
+    """Sent before the first `Load`, and when it changes. Gateways have no other record of the `CHANGES`."""
+
+    methods: list[str]
+    model: str
+    weights: Change
+    rest: Change
+    """The last `sleep` or `wake`."""
+    changing: bool
+
+
+gateway_decoder = decoder_for(
+    Load, Accepted, Refused, Produced, Ended, Failed, InputLost, Fenced, Reply, Standing
+)
 worker_decoder = decoder_for(Offer, Fence, Redirect, Release, Watch, Call)
 
 

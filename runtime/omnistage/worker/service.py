@@ -7,7 +7,10 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import json
+
 from omnistage.control import (
+    CHANGES,
     Call,
     Failed,
     Fence,
@@ -17,16 +20,21 @@ from omnistage.control import (
     Redirect,
     Refused,
     Release,
+    Reply,
+    Standing,
     Watch,
     worker_decoder,
 )
 from omnistage.engine import Engine
+from omnistage.routing.collective import call_stage
+from omnistage.routing.router import Router
 from omnistage.spec.stage import Stage
 from omnistage.transport.arrays import Foreign
 from omnistage.transport.link import Link
 from omnistage.transport.log import LOG_BUDGET, Log
 from omnistage.transport.messages import Message
 from omnistage.worker import calls
+from omnistage.worker.changes import Changes
 from omnistage.worker.effort import Effort
 from omnistage.worker.job import Job
 
@@ -50,11 +58,12 @@ class Service:
         effort: Effort | None = None,
         foreign: Foreign | None = None,
         limits: Limits | None = None,
+        members: Router | None = None,
     ) -> None:
+        """`members` is a conductor's router: control calls for its model's stages are passed on to them."""
         self.stage, self.engine, self.foreign = stage, engine, foreign
         self.effort, self.limits = effort or Effort(), limits or Limits()
         self.threaded = not inspect.isasyncgenfunction(inspect.unwrap(engine.generate))
-        self.capacity = stage.max_concurrency or engine.max_concurrency or (1 if self.threaded else 32)
         self.jobs: dict[str, Job] = {}
         """Until they are released."""
         self.busy = 0
@@ -63,19 +72,30 @@ class Service:
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[Exception] = self._loop.create_future()
         """Why the engine can never serve again."""
-        self._dial = dial
+        self.changes = Changes(stage, engine, lambda: self.busy, self._tell_all, self._break)
+        self._dial, self._members = dial, members
         self._logs: dict[str, Log] = {}
         self._upstream: dict[str, Link] = {}
         self._running_for: dict[Link, int] = {}
         self._told: dict[Link, Load | None] = {}
+        self._told_standing: dict[Link, Standing] = {}
         self._telling = False
         self._calls: set[asyncio.Task[None]] = set()
         self._empty = asyncio.Event()
 
     @property
+    def capacity(self) -> int:
+        """An engine may change its own as it runs."""
+        return self.stage.max_concurrency or self.engine.max_concurrency or (1 if self.threaded else 32)
+
+    @property
     def state(self) -> str:
         if self.draining or self.broken.done():
             return "draining"
+        if self.changes.asleep:
+            return "sleeping"
+        if self.changes.standing.changing:
+            return "changing"
         return "full" if self.held_bytes >= self.limits.pod_bytes else "ready"
 
     def new_link(self) -> Link:
@@ -102,9 +122,7 @@ class Service:
         try:
             await self.engine.check_health()
         except Exception as error:
-            if not self.broken.done():
-                self.broken.set_result(error)
-                self._tell_soon()
+            self._break(error)
         return not self.broken.done()
 
     def hold(self, size: int) -> None:
@@ -115,6 +133,7 @@ class Service:
 
     def free_slot(self, job: Job) -> None:
         self.busy -= 1
+        self.changes.stir()
         if not job.released:
             self._running_for[job.link] -= 1
         self._tell_soon()
@@ -144,11 +163,13 @@ class Service:
         for job in [job for job in self.jobs.values() if job.link is link]:
             self._release(job)
         self._told.pop(link, None)
+        self._told_standing.pop(link, None)
         self._running_for.pop(link, None)
         self._upstream = {address: other for address, other in self._upstream.items() if other is not link}
 
     def _consider(self, link: Link, offer: Offer) -> None:
-        if self.busy >= self.capacity or self.state != "ready" or offer.stream in self.jobs:
+        stale = offer.weights != self.changes.standing.weights.version
+        if self.busy >= self.capacity or self.state != "ready" or stale or offer.stream in self.jobs:
             self._tell(link)  # first, so that the gateway does not offer it here again
             link.send(Refused(offer.stream))
             return
@@ -174,7 +195,23 @@ class Service:
             self._empty.set()
 
     async def _answer(self, link: Link, call: Call) -> None:
-        link.send(await calls.answer(self.engine, call))
+        if call.member:
+            link.send(await self._relay(call))
+        elif call.method in CHANGES:
+            link.send(await self.changes.answer(call))
+        else:
+            link.send(await calls.answer(self.engine, call))
+
+    async def _relay(self, call: Call) -> Reply:
+        if not self._members or not (pool := self._members.pools.get(call.member)):
+            return calls.failure(call, f"stage {self.stage.name!r} does not conduct it")
+        outcomes = await call_stage(pool, call.method, call.arguments, call.seconds, call.version)
+        return Reply(call.id, json.encode(outcomes))
+
+    def _break(self, error: Exception) -> None:
+        if not self.broken.done():
+            self.broken.set_result(error)
+            self._tell_soon()
 
     def _tell_soon(self) -> None:
         if not self._telling:
@@ -187,6 +224,9 @@ class Service:
             self._tell(link)
 
     def _tell(self, link: Link) -> None:
+        if (standing := self.changes.standing) is not self._told_standing.get(link):
+            self._told_standing[link] = standing
+            link.send(standing)
         state = self.state
         load = Load(
             self.capacity if state == "ready" else 0, self.busy - self._running_for.get(link, 0), state

@@ -1,0 +1,89 @@
+"""A control call at every replica of a stage."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from time import monotonic, time_ns
+from typing import Any
+
+from msgspec import Raw, json
+
+from omnistage.control import CHANGES, UPDATE_WEIGHTS, Change, Outcome, Reply
+from omnistage.routing.pool import Pool
+from omnistage.routing.replica import Replica
+
+DESCRIBE = ""
+"""In place of a method: what is known of each replica, without asking it."""
+
+
+def next_version(pools: Iterable[Pool], at_least: int = 0) -> int:
+    known = [change.version for pool in pools for change in (pool.upkeep.weights, pool.upkeep.rest)]
+    return max(at_least or time_ns() // 1000, max(known, default=0) + 1)
+
+
+async def call_stage(
+    pool: Pool, method: str, arguments: bytes, seconds: float, version: int = 0
+) -> list[Outcome]:
+    replicas = sorted((r for r in pool.replicas.values() if r.listed), key=lambda replica: replica.address)
+    if not replicas:
+        return [Outcome(pool.stage, None, error="the stage has no ready replica")]
+    if method == DESCRIBE:
+        return [Outcome(pool.stage, r.address, Raw(json.encode(_describe(pool, r)))) for r in replicas]
+    version = next_version([pool], version) if method in CHANGES else 0
+    if method == UPDATE_WEIGHTS:
+        replies = await _update(pool, replicas, Change(version, method, arguments), seconds)
+    else:
+        replies = await asyncio.gather(
+            *(r.call(method, arguments, seconds, version=version) for r in replicas)
+        )
+    return [
+        Outcome(pool.stage, replica.address, Raw(reply.result))
+        if reply.error is None
+        else Outcome(pool.stage, replica.address, error=reply.error)
+        for replica, reply in zip(replicas, replies, strict=True)
+    ]
+
+
+async def _update(pool: Pool, replicas: list[Replica], change: Change, seconds: float) -> list[Reply]:
+    """One replica tries the checkpoint. Once it reports the new version, `Upkeep` takes the others in turn."""
+    deadline = monotonic() + seconds
+    first = next((replica for replica in replicas if replica.load), replicas[0])
+    reply = await first.call(change.method, change.arguments, seconds, version=change.version)
+    if pool.upkeep.weights.version < change.version:
+        untried = Reply(0, error=f"not tried, since {first.address} has not taken the weights")
+        return [reply if replica is first else untried for replica in replicas]
+    return [reply if r is first else await _await_turn(pool, r, change, deadline) for r in replicas]
+
+
+async def _await_turn(pool: Pool, replica: Replica, change: Change, deadline: float) -> Reply:
+    upkeep = pool.upkeep
+    with suppress(TimeoutError):
+        async with asyncio.timeout(deadline - monotonic()):
+            while replica.standing and replica.listed and upkeep.lacks(replica.standing) is upkeep.weights:
+                if (error := upkeep.errors.get(replica)) and error[0] == change.version:
+                    return Reply(0, error=f"{error[1]}; it takes no requests until it has the weights")
+                upkeep.reviewed.clear()
+                await upkeep.reviewed.wait()
+    if replica.weights >= change.version:
+        return await replica.call(
+            change.method, change.arguments, 5, version=change.version
+        )  # for its result
+    if not replica.standing or not replica.listed:
+        return Reply(0, error="it is gone; whatever takes its place gets the weights")
+    if replica.standing.model != upkeep.weights.model:
+        return Reply(0, error="it runs another model, as in a rollout; update again once that is over")
+    return Reply(0, error="not done in time, and the update goes on")
+
+
+def _describe(pool: Pool, replica: Replica) -> dict[str, Any]:
+    if not (standing := replica.standing) or not replica.load:
+        return {"state": "unreachable", "trouble": replica.trouble, "methods": [], "weights": None}
+    weights = standing.weights
+    return {
+        "state": "behind" if replica.load.capacity and not replica.capacity else replica.load.state,
+        "trouble": pool.upkeep.errors.get(replica, (0, ""))[1],
+        "methods": standing.methods,
+        "weights": {"version": weights.version, "arguments": Raw(weights.arguments)}
+        if weights.version
+        else None,
+    }
