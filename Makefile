@@ -35,6 +35,6 @@ lock: | $(ENV)  ## Bring the lock in line with pyproject.toml
 
 include $(wildcard make/*.mk)
 
-$(ENV): locks/dev.txt pyproject.toml scripts/install.sh
+$(ENV): locks/dev.txt locks/omni.txt pyproject.toml $(wildcard scripts/install*.sh) scripts/omni_site.py
 	PYTHON=$(PYTHON) scripts/install.sh
 	touch $@

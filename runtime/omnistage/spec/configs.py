@@ -50,6 +50,8 @@ class WorkerConfig(_Config):
     stage: Stage
     members: list[Stage] = Field(default_factory=list)
     """For a conductor: its model's stages."""
+    queueing: GatewaySettings | None = None
+    """For a conductor: how long, and how many, requests may wait for those stages."""
 
     @classmethod
     def of(cls, pipeline: OmniPipeline, stage: Stage) -> Self:
@@ -57,6 +59,10 @@ class WorkerConfig(_Config):
         if stage.vllm_omni and stage.is_conductor:
             members = members_of(stage.vllm_omni.model, pipeline.stages)
             fields["members"] = [_only(member, _MEMBER_FIELDS) for member in members]
+            fields["queueing"] = {
+                "queueTimeoutSeconds": pipeline.spec.gateway.queue_timeout_seconds,
+                "maxQueuedRequests": pipeline.spec.gateway.max_queued_requests,
+            }
         return cls.model_validate(fields)
 
 

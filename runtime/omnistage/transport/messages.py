@@ -35,6 +35,8 @@ class End(Struct, array_like=True):
     reason: str | None = None
     usage: dict[str, tuple[int, int, int]] = {}
     """Prompt, completion and cached tokens, by the stage that counted them, so a diamond counts each once."""
+    computing: list[tuple[float, float]] = []
+    """When the stage's engine computed and did not wait, in seconds since it took the request."""
 
 
 class Hello(Message, tag=1):

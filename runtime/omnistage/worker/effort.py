@@ -4,6 +4,10 @@ from time import monotonic
 
 from omnistage.gauge import Gauge
 
+_SHORTEST_SPAN = 0.001
+"""In a shorter one a stage has only passed a token on."""
+_MOST_SPANS = 64
+
 
 class Effort:
     """A job that only waits for upstream chunks or downstream credit is not computing."""
@@ -29,3 +33,33 @@ class Effort:
         """For how long there has been work and no progress, or the loop has not turned."""
         since = min(self.progress_at, self._tick_at) if self.computing.count else self._tick_at
         return monotonic() - since
+
+
+class Clock:
+    """One job's share of the effort."""
+
+    def __init__(self, effort: Effort) -> None:
+        self.seconds = 0.0
+        self._effort = effort
+        self._born = self._since = monotonic()
+        self._spans: list[tuple[float, float]] = []
+
+    def start(self) -> None:
+        self._since = self._effort.start()
+
+    def stop(self) -> None:
+        now = self._effort.stop()
+        self.seconds += now - self._since
+        if now - self._since > _SHORTEST_SPAN:
+            self._note(now)
+
+    def spans(self) -> list[tuple[float, float]]:
+        """Call it once, while the job still computes."""
+        self._note(monotonic())
+        return self._spans.copy()
+
+    def _note(self, now: float) -> None:
+        start, spans = self._since - self._born, self._spans
+        if spans and (start - spans[-1][1] < _SHORTEST_SPAN or len(spans) == _MOST_SPANS):
+            start = spans.pop()[0]
+        spans.append((start, now - self._born))

@@ -35,6 +35,7 @@ from omnistage.transport.link import Link
 from omnistage.transport.log import Log
 from omnistage.transport.messages import End, Record
 from omnistage.worker import metrics
+from omnistage.worker.effort import Clock
 from omnistage.worker.inbox import Feed, Inbox
 from omnistage.worker.threads import in_thread, wait_from_thread
 
@@ -66,7 +67,7 @@ class Job:
         messages, params, metadata, *rest = json.decode(offer.context)
         self._hints: dict[str, Any] = rest[0] if rest else {}
         self._playback = Playback()
-        self._computed = self._computing_since = 0.0
+        self._clock = Clock(service.effort)
         self.request = Request(
             id=offer.request,
             input=inbox.view(),
@@ -85,7 +86,7 @@ class Job:
             self.read_from(source)
         for record in self._offer.resumed:
             self._append(record)
-        self._start_computing()
+        self._clock.start()
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(self._on_done)
 
@@ -154,7 +155,7 @@ class Job:
     def _on_done(self, task: asyncio.Task[Ended | Failed | None]) -> None:
         self.running = False
         if not self._waits:
-            self._stop_computing()
+            self._clock.stop()
         self._inbox.close()
         cancelled = task.cancelled() or task.exception() is not None
         report = Failed(self.stream, 500, "the engine cancelled its own work") if cancelled else task.result()
@@ -168,19 +169,13 @@ class Job:
     def _record(self, outcome: str) -> None:
         stage, playback = self._service.stage.name, self._playback
         metrics.jobs.labels(stage, outcome).inc()
-        metrics.compute_seconds.labels(stage).observe(self._computed)
+        metrics.compute_seconds.labels(stage).observe(self._clock.seconds)
         for source, feed in self._inbox.feeds.items():
             metrics.edge_bytes.labels(source, stage).inc(feed.reader.received)
         if playback.seconds:
             metrics.audio_seconds.labels(stage).inc(playback.seconds)
-            metrics.real_time_factor.labels(stage).observe(self._computed / playback.seconds)
+            metrics.real_time_factor.labels(stage).observe(self._clock.seconds / playback.seconds)
             metrics.underruns.labels(stage).inc(playback.underruns if self._hints.get("streamed") else 0)
-
-    def _start_computing(self) -> None:
-        self._computing_since = self._service.effort.start()
-
-    def _stop_computing(self) -> None:
-        self._computed += self._service.effort.stop() - self._computing_since
 
     async def _emit_all(self, chunks: AsyncIterator[Chunk]) -> None:
         log, effort, foreign = self.log, self._service.effort, self._service.foreign
@@ -268,18 +263,19 @@ class Job:
 
     async def _idle(self, until: asyncio.Future[None]) -> None:
         if not self._waits and self.running:
-            self._stop_computing()
+            self._clock.stop()
         self._waits += 1
         try:
             await until
         finally:
             self._waits -= 1
             if not self._waits and self.running:
-                self._start_computing()
+                self._clock.start()
 
     def _end(self) -> End:
         ends = (feed.reader.end for feed in self._inbox.feeds.values())
         end = merged_end([*self._offer.inherited, *filter(None, ends)])
+        end.computing = self._clock.spans()
         if self.request.finish_reason is not None:
             end.reason = _text(self.request.finish_reason)
         if usage := self.request.usage:
