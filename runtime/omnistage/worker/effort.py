@@ -44,8 +44,9 @@ class Clock:
         self._born = self._since = monotonic()
         self._spans: list[tuple[float, float]] = []
 
-    def start(self) -> None:
+    def start(self) -> float:
         self._since = self._effort.start()
+        return self._since
 
     def stop(self) -> None:
         now = self._effort.stop()

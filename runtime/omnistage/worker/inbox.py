@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, Protocol
 
 from omnistage.chunks import Chunk
 from omnistage.control import Source
@@ -47,18 +47,20 @@ class Feed:
         inbox.wake()
 
 
+class Owner(Protocol):
+    """The job, which is told how its engine reads."""
+
+    def pause(self) -> None: ...
+    def go_on(self) -> None: ...
+    def merge(self) -> None: ...
+
+
 class Inbox:
-    def __init__(
-        self,
-        idle: Callable[[asyncio.Future[None]], Awaitable[None]],
-        on_merge: Callable[[], None],
-        foreign: Foreign | None,
-    ) -> None:
-        """`idle` does the waiting. `on_merge` says that what the engine reads now depends on timing."""
+    def __init__(self, owner: Owner, foreign: Foreign | None) -> None:
         self.feeds: dict[str, Feed] = {}
         self.arrivals = 0
         self.closed = False
-        self.idle, self.on_merge, self.foreign = idle, on_merge, foreign
+        self.owner, self.foreign = owner, foreign
         self.loop = asyncio.get_running_loop()
         self.waiters: list[asyncio.Future[None]] = []
 
@@ -106,7 +108,11 @@ class View:
                 raise StopAsyncIteration
             waiter = inbox.loop.create_future()
             inbox.waiters.append(waiter)
-            await inbox.idle(waiter)
+            inbox.owner.pause()
+            try:
+                await waiter
+            finally:
+                inbox.owner.go_on()
 
     def __iter__(self) -> Iterator[Any]:
         async def following() -> Chunk | None:
@@ -117,7 +123,7 @@ class View:
 
     def _earliest(self) -> Feed | None:
         if self._feeds:
-            self._inbox.on_merge()
+            self._inbox.owner.merge()
         return min((feed for feed in self._feeds if feed.records), key=_arrival, default=None)
 
 

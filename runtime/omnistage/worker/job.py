@@ -61,7 +61,8 @@ class Job:
         self._service, self._offer = service, offer
         self._kinds = 0
         self._waits = 0
-        self._inbox = inbox = Inbox(self._idle, self._unsteady, service.foreign)
+        self._turn_ends = 0.0
+        self._inbox = inbox = Inbox(self, service.foreign)
         for source in offer.sources:
             inbox.feeds[source.stage] = Feed(inbox, service.stage.name, source, self._on_lost)
         messages, params, metadata, *rest = json.decode(offer.context)
@@ -164,7 +165,8 @@ class Job:
                 self.log.finish(report.end)
             self.link.send(report)
         self._service.free_slot(self)
-        self._record("cancelled" if self.released else "ended" if isinstance(report, Ended) else "failed")
+        outcome = "cancelled" if self.released else "ended" if isinstance(report, Ended) else "failed"
+        self._inbox.loop.call_soon(self._record, outcome)  # after the report has left
 
     def _record(self, outcome: str) -> None:
         stage, playback = self._service.stage.name, self._playback
@@ -179,7 +181,6 @@ class Job:
 
     async def _emit_all(self, chunks: AsyncIterator[Chunk]) -> None:
         log, effort, foreign = self.log, self._service.effort, self._service.foreign
-        turn_ends = 0.0
         try:
             async for chunk in chunks:
                 if self.released:  # the engine swallowed its cancellation
@@ -188,9 +189,9 @@ class Job:
                 effort.progress_at = now = monotonic()
                 if log.size >= log.budget:
                     await self._wait_for_room()
-                elif now > turn_ends:
+                elif now > self._turn_ends:
                     await asyncio.sleep(0)
-                    turn_ends = monotonic() + _TURN_SECONDS
+                    self._turn_ends = monotonic() + _TURN_SECONDS
         finally:
             if close := getattr(chunks, "aclose", None):
                 await close()
@@ -246,7 +247,11 @@ class Job:
                 while not self._make_room():
                     progress: asyncio.Future[None] = self._inbox.loop.create_future()
                     log.on_progress = partial(_settle, progress)
-                    await self._idle(progress)
+                    self.pause()
+                    try:
+                        await progress
+                    finally:
+                        self.go_on()
         except TimeoutError:
             reader = "the client" if log.slowest() == "gateway" else f"stage {log.slowest()!r}"
             raise Stalled(
@@ -261,16 +266,18 @@ class Job:
         self._service.hold(self.log.size - before)
         return room
 
-    async def _idle(self, until: asyncio.Future[None]) -> None:
+    def pause(self) -> None:
+        """The engine waits for input or for room."""
         if not self._waits and self.running:
             self._clock.stop()
         self._waits += 1
-        try:
-            await until
-        finally:
-            self._waits -= 1
-            if not self._waits and self.running:
-                self._clock.start()
+
+    def go_on(self) -> None:
+        self._waits -= 1
+        if not self._waits and self.running:
+            now = self._clock.start()
+            if self._kinds:  # the first chunk always leaves at once
+                self._turn_ends = now + _TURN_SECONDS
 
     def _end(self) -> End:
         ends = (feed.reader.end for feed in self._inbox.feeds.values())
@@ -285,7 +292,8 @@ class Job:
             end.usage = {self._service.stage.name: counts}
         return end
 
-    def _unsteady(self) -> None:
+    def merge(self) -> None:
+        """What the engine reads now depends on timing."""
         self.log.steady = False
 
     def _on_lost(self, feed: Feed, reason: str, for_good: bool) -> None:
