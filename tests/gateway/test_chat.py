@@ -192,7 +192,7 @@ def user(*parts):
         (user({"type": "video_url", "video_url": {"url": "data:,"}}), 400, "messages"),
         ({"temperature": "hot"}, 400, "temperature"),
         ({"max_tokens": 10**30}, 400, "max_tokens"),
-        ({"n": 2}, 400, "n"),
+        ({"n": 0}, 400, "n"),
         ({"best_of": 2}, 400, "best_of"),
         ({"modalities": ["smell"]}, 400, "modalities[0]"),
         ({"stream": True, "modalities": ["audio"], "audio": {"format": "mp3"}}, 400, "audio.format"),

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from time import monotonic, time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import time
 from typing import Any
 
 from aiohttp import web
@@ -12,15 +13,21 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from omnistage.gateway import control, playground, realtime
 from omnistage.gateway.bodies import MAX_BODY_BYTES, too_large
+from omnistage.gateway.budget import CLAIM, Budget, Claim
 from omnistage.gateway.chat import chat_completions
+from omnistage.gateway.completions import completions
 from omnistage.gateway.conversation import TRANSCRIPTS, Transcripts
 from omnistage.gateway.errors import error_response, invalid
+from omnistage.gateway.images import generations
 from omnistage.gateway.keys import KEYS, Keys
+from omnistage.gateway.media_urls import FETCHER, Fetcher
 from omnistage.gateway.metrics import Metrics
-from omnistage.gateway.pipeline import DRAINING, PIPELINE, REQUEST_ID, Pipeline, new_id
+from omnistage.gateway.openapi import openapi
+from omnistage.gateway.pipeline import BUSY, DRAINING, PIPELINE, REQUEST_ID, Pipeline
 from omnistage.gateway.replies import FAILURE, json_reply
 from omnistage.gateway.speech import speech
 from omnistage.gateway.transcriptions import transcriptions
+from omnistage.gateway.voices import VOICES, Voices
 from omnistage.routing.failure import Failure
 
 logger = logging.getLogger(__name__)
@@ -28,6 +35,8 @@ _OWN_RULES = {"/v1/realtime"}
 """These, like the control routes, check credentials and bound their time themselves."""
 _GRACE_SECONDS = 5
 """Past a request's own time limit, for its error to be sent. Then a client that does not read is cut off."""
+_SENT_AT_ONCE = 1 << 16
+"""A socket takes this much without waiting for its peer."""
 
 
 class Api:
@@ -37,20 +46,31 @@ class Api:
         self._pipeline, self._unready = pipeline, unready
         self._metrics = Metrics(pipeline.router)
         self._created = int(time())
+        self.budget = Budget()
         self._active = 0
         self._idle = asyncio.Event()
-        self.app = app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
+        self.app = app = web.Application(
+            middlewares=[self._metrics.middleware, self._guard], client_max_size=MAX_BODY_BYTES
+        )
         app[PIPELINE], app[TRANSCRIPTS] = pipeline, Transcripts()
         app[DRAINING], app[KEYS] = self.draining, Keys()
+        app[VOICES], app[FETCHER] = Voices(pipeline), Fetcher(pipeline.config.media_hosts)
+        app[BUSY] = self._busy
+        app.on_cleanup.append(app[FETCHER].close)
         app.on_response_prepare.append(self._label)
         app.add_routes(
             [
                 web.post("/v1/chat/completions", chat_completions),
+                web.post("/v1/completions", completions),
+                web.post("/v1/images/generations", generations),
                 web.post("/v1/audio/speech", speech),
+                web.get("/v1/audio/voices", app[VOICES].listed),
                 web.post("/v1/audio/transcriptions", transcriptions),
                 web.get("/v1/models", self._models),
                 web.get("/v1/models/{model:.+}", self._model),
+                web.get("/openapi.json", openapi),
                 web.get("/healthz", self._health),
+                web.get("/health", self._readiness),  # where vLLM's clients look
                 web.get("/readyz", self._readiness),
                 web.get("/load", self._load),
                 web.get("/metrics", self._scrape),
@@ -64,38 +84,44 @@ class Api:
             self._idle.clear()
             await self._idle.wait()
 
-    @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        request[REQUEST_ID] = new_id()
-        status, started = 499, monotonic()
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
         self._active += 1
         try:
-            response = await self._handle(request, handler)
-            status = request[FAILURE].status if FAILURE in request else response.status
-            return response
+            yield
         finally:
             self._active -= 1
             self._idle.set()
-            resource = request.match_info.route.resource
-            if resource and resource.canonical.startswith("/v1/"):
-                self._metrics.requests.labels(resource.canonical, status).inc()
-                self._metrics.seconds.labels(resource.canonical).observe(monotonic() - started)
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        request[CLAIM] = claim = Claim(self.budget)
+        try:
+            with self._busy():
+                return await self._handle(request, handler)
+        finally:
+            claim.release()
 
     async def _handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         seconds = self._pipeline.config.request_timeout_seconds
+        headers: dict[str, str] = {}
         try:
             if request.path in _OWN_RULES or request.path.startswith("/control/"):
                 return await handler(request)
             if request.path.startswith("/v1/"):
                 request.app[KEYS].check(request.headers.get("Authorization"))
             async with asyncio.timeout(seconds + _GRACE_SECONDS):
-                return await handler(request)
+                response = await handler(request)
+                if isinstance(response, web.Response) and (response.content_length or 0) > _SENT_AT_ONCE:
+                    await _send(request, response)
+                return response
         except Failure as error:
             failure = error
         except web.HTTPRequestEntityTooLarge:
             failure = too_large()
         except web.HTTPError as error:
             failure = Failure(error.status, f"{request.method} {request.raw_path[:200]!a}: {error.reason}")
+            headers = {name: error.headers[name] for name in ["Allow"] if name in error.headers}
         except web.RequestPayloadError:
             failure = invalid(None, "the body does not match its Content-Encoding or its length")
         except ConnectionError:
@@ -107,7 +133,12 @@ class Api:
             failure = Failure(500, f"the gateway failed; its log has request {request[REQUEST_ID]}")
         if request.writer.output_size > len(b"HTTP/1.1 100 Continue\r\n\r\n") and request.transport:
             request.transport.abort()  # an answer has begun, and must not look whole
-        return error_response(failure)
+        request[FAILURE] = failure
+        refusal = error_response(failure)
+        refusal.headers.update(headers)
+        if failure.status in (408, 413):
+            refusal.force_close()  # the rest of the body will never be read
+        return refusal
 
     async def _label(self, request: web.Request, response: web.StreamResponse) -> None:
         if REQUEST_ID in request:
@@ -136,7 +167,12 @@ class Api:
 
     async def _load(self, request: web.Request) -> web.Response:
         stages = {
-            stage: {"waiting": round(pool.waiting.average(), 3), "demand": pool.demand}
+            stage: {
+                # A backlog must not scale up a stage that was put to sleep.
+                "waiting": 0 if pool.upkeep.asleep else round(pool.waiting.average(), 3),
+                "demand": pool.demand,
+                "needed": pool.needed,
+            }
             for stage, pool in self._pipeline.router.pools.items()
         }
         return json_reply({"stages": stages})
@@ -144,3 +180,10 @@ class Api:
     async def _scrape(self, request: web.Request) -> web.Response:
         body = generate_latest(self._metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+async def _send(request: web.Request, response: web.Response) -> None:
+    """Left to aiohttp, a slow client's answer would escape the time limit, the budget and a drain."""
+    request[CLAIM].hold(response.content_length or 0)
+    await response.prepare(request)
+    await response.write_eof()

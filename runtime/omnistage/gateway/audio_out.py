@@ -36,12 +36,13 @@ Samples = NDArray[np.float32]
 
 
 class AudioEncoder:
-    """WAV and FLAC keep the rate of the first chunk. The rest are at 24 kHz, as OpenAI's are."""
+    """Unless one is asked for, WAV and FLAC keep the rate of the first chunk. The rest are at 24 kHz."""
 
-    def __init__(self, format_: AudioFormat, streamed: bool) -> None:
+    def __init__(self, format_: AudioFormat, streamed: bool, rate: int | None = None) -> None:
         """If it is not streamed, `finish` gives all, and the header holds the true length."""
         self._format, self._streamed = format_, streamed
-        self._rate = self._source_rate = 0
+        self.rate = self.frames = 0
+        self._rate_asked, self._source_rate = rate, 0
         self._resampler: Any = None
         self._container: Any = None
         self._sink = _Pipe() if streamed else io.BytesIO()
@@ -56,19 +57,19 @@ class AudioEncoder:
 
     def _add(self, chunks: Sequence[Audio]) -> bytes:
         for chunk in chunks:
-            if not self._rate:
+            if not self.rate:
                 self._begin(chunk.sample_rate)
             if chunk.sample_rate != self._source_rate:
                 self._flush_resampler()
                 self._source_rate = chunk.sample_rate
-                if chunk.sample_rate != self._rate:
-                    self._resampler = soxr.ResampleStream(chunk.sample_rate, self._rate, 1, "float32")
+                if chunk.sample_rate != self.rate:
+                    self._resampler = soxr.ResampleStream(chunk.sample_rate, self.rate, 1, "float32")
             samples = np.nan_to_num(chunk.samples, posinf=1, neginf=-1)
             self._write(self._resampler.resample_chunk(samples) if self._resampler else samples)
         return self._sink.take() if isinstance(self._sink, _Pipe) else b""
 
     def _finish(self) -> bytes:
-        if not self._rate:
+        if not self.rate:
             self._begin(PCM_RATE)
         self._flush_resampler()
         if self._container:
@@ -80,22 +81,21 @@ class AudioEncoder:
         if self._format == "wav":
             size = self._sink.tell()
             self._sink.seek(0)
-            self._sink.write(_wav_header(self._rate, size - 44))
+            self._sink.write(_wav_header(self.rate, size - 44))
         return self._sink.getvalue()
 
     def _begin(self, rate: int) -> None:
-        self._rate = rate if self._format in ("wav", "flac") else PCM_RATE
+        self.rate = self._rate_asked or (rate if self._format in ("wav", "flac") else PCM_RATE)
         if self._format == "wav":
-            self._sink.write(_wav_header(self._rate, None))
+            self._sink.write(_wav_header(self.rate, None))
         elif self._format in _CODECS:
             import av
 
             muxer, codec = _CODECS[self._format]
             options = {"flush_packets": "1", "fflags": "+bitexact", "page_duration": "100000"}
             self._container = av.open(self._sink, "w", format=muxer, container_options=options)
-            self._stream = self._container.add_stream(codec, rate=self._rate, layout="mono")
-            self._stream.bit_rate = 0 if codec == "flac" else 64_000
-            self._written = 0
+            self._stream = self._container.add_stream(codec, rate=self.rate, layout="mono")
+            self._stream.bit_rate = 0 if codec == "flac" else min(64_000, 4 * self.rate)
 
     def _flush_resampler(self) -> None:
         if self._resampler:
@@ -110,9 +110,9 @@ class AudioEncoder:
             import av
 
             frame = av.AudioFrame.from_ndarray(pcm.reshape(1, -1), format="s16", layout="mono")
-            frame.sample_rate, frame.pts = self._rate, self._written
-            self._written += len(pcm)
+            frame.sample_rate, frame.pts = self.rate, self.frames
             self._container.mux(self._stream.encode(frame))
+        self.frames += len(pcm)
 
 
 class _Pipe:

@@ -1,19 +1,30 @@
 """Request bodies, from bytes to checked fields."""
 
+import asyncio
 import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from json import detect_encoding
 from typing import Any, TypeVar
 
-from aiohttp import web
+from aiohttp import BodyPartReader, web
+from aiohttp.http_exceptions import HttpProcessingError
 from msgspec import DecodeError, Struct, ValidationError, convert, json
 
-from omnistage.gateway.errors import invalid
+from omnistage.gateway.budget import CLAIM, Claim
+from omnistage.gateway.errors import invalid, unsupported
 from omnistage.routing.failure import Failure
 
 MAX_BODY_BYTES = 64 << 20
 MAX_JSON_DEPTH = 64
 MAX_JSON_VALUES = 1_000_000
+MAX_FORM_FIELDS = 64
+STALL_SECONDS = 30
+_BYTES_A_VALUE = 100
+"""What a JSON value can take once decoded. Two bytes can spell it."""
 
 Body = TypeVar("Body", bound=Struct)
+Piece = TypeVar("Piece")
 
 
 def check_length(request: web.Request) -> None:
@@ -25,17 +36,69 @@ def too_large() -> Failure:
     return Failure(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB", code="body_too_large")
 
 
+class _Upload:
+    """A body on its way in, within its limits."""
+
+    def __init__(self, request: web.Request) -> None:
+        check_length(request)
+        self._content, self._claim = request.content, request[CLAIM]
+        self._size = 0
+
+    async def gather(self, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        blocks = []
+        while block := await self.wait_for(read()):
+            self._size += len(block)
+            if self._size > MAX_BODY_BYTES:
+                raise too_large()
+            self._claim.take(2 * len(block))  # as it came, and as it is decoded
+            blocks.append(block)
+        return b"".join(blocks)
+
+    async def wait_for(self, piece: Awaitable[Piece]) -> Piece:
+        if self._content.is_eof():  # as with most requests, all has arrived: spare the timer
+            return await piece
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                return await piece
+        except TimeoutError:
+            raise Failure(
+                408, f"no more of the body came in {STALL_SECONDS} s", code="body_stalled"
+            ) from None
+
+
 async def read_json(request: web.Request) -> dict[str, Any]:
-    check_length(request)
-    return decode_json(await request.read())
+    return decode_json(await _Upload(request).gather(request.content.readany), request[CLAIM])
 
 
-def decode_json(content: bytes) -> dict[str, Any]:
-    # Decoded, a value takes some fifty times the two bytes that can spell it.
-    if len(content) > MAX_JSON_VALUES and content.count(b",") > MAX_JSON_VALUES:
-        raise invalid(None, f"the body has more than {MAX_JSON_VALUES:,} values")
+async def read_form(request: web.Request) -> list[tuple[str, bytes]]:
+    """In memory, since a pod's file system may be read-only."""
+    upload = _Upload(request)
+    if request.content_type != "multipart/form-data":
+        raise invalid(None, "the body must be multipart/form-data")
+    fields: list[tuple[str, bytes]] = []
     try:
-        body = json.decode(content.removeprefix(b"\xef\xbb\xbf"))
+        reader = await request.multipart()
+        while (part := await upload.wait_for(reader.next())) is not None:
+            if not isinstance(part, BodyPartReader) or not part.name:
+                raise ValueError("a part has no name")
+            if len(fields) == MAX_FORM_FIELDS:
+                raise ValueError(f"it has more than {MAX_FORM_FIELDS} fields")
+            fields.append((part.name, await upload.gather(partial(part.read_chunk, 1 << 18))))
+    except (ValueError, AssertionError, LookupError, RuntimeError, HttpProcessingError) as error:
+        raise invalid(None, f"the form is malformed: {str(error)[:200]}") from None
+    return fields
+
+
+def decode_json(content: bytes, claim: Claim | None = None) -> dict[str, Any]:
+    if len(content) > 4096:
+        count = sum(map(content.count, (b",", b"[", b"{")))  # at most: strings hold these too
+        if count > MAX_JSON_VALUES:
+            raise invalid(None, f"the body has more than {MAX_JSON_VALUES:,} values")
+        if claim:
+            claim.take(count * _BYTES_A_VALUE)
+    try:
+        encoding = detect_encoding(content)  # Windows writes a byte order mark, and sometimes UTF-16
+        body = json.decode(content if encoding == "utf-8" else content.decode(encoding))
     except (DecodeError, UnicodeDecodeError) as error:
         raise invalid(None, f"the body is not valid JSON: {error}") from None
     except RecursionError:
@@ -60,7 +123,7 @@ def parse(fields: dict[str, Any], shape: type[Body], *, from_form: bool = False)
         if found := re.match(r"Object (contains unknown|missing required) field `(.*)`", message, re.DOTALL):
             name = ".".join([*steps, found[2][:80]])
             if found[1] == "contains unknown":
-                raise invalid(name, "this parameter is not supported", "unsupported_parameter") from None
+                raise unsupported(name) from None
             raise invalid(name, "this parameter is required", "missing_required_parameter") from None
         raise invalid(steps[0] if steps else None, message[:200], "invalid_value") from None
 

@@ -1,52 +1,66 @@
 """POST /v1/chat/completions"""
 
+from functools import partial
+from time import time
+
 from aiohttp import web
 
 from omnistage.gateway.bodies import parse, read_json
-from omnistage.gateway.chat_body import ChatBody
-from omnistage.gateway.chat_reply import ChatReply
+from omnistage.gateway.budget import CLAIM
+from omnistage.gateway.chat_body import ChatBody, without_nesting
+from omnistage.gateway.chat_reply import ChatChoice
+from omnistage.gateway.choices import complete
 from omnistage.gateway.conversation import TRANSCRIPTS, Conversation
 from omnistage.gateway.errors import invalid
-from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, Ask
-from omnistage.gateway.replies import EVENT_STREAM, json_reply, stream_reply
+from omnistage.gateway.media_urls import FETCHER
+from omnistage.gateway.omni_reply import OmniChoice
+from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, Pipeline
+from omnistage.gateway.voices import VOICES
 from omnistage.spec.base import Output
-from omnistage.spec.graph import Graph
 from omnistage.transport.codec import mask_of
 
 
 async def chat_completions(request: web.Request) -> web.StreamResponse:
-    pipeline = request.app[PIPELINE]
-    body = parse(await read_json(request), ChatBody)
+    app, pipeline = request.app, request.app[PIPELINE]
+    body = parse(without_nesting(await read_json(request)), ChatBody)
     model = pipeline.model_named(body.model)
-    conversation = Conversation(body.messages)
-    plan = pipeline.plan_chat(mask_of(conversation.kinds), _outputs(body, pipeline.graph))
+    conversation = Conversation(body.messages, request[CLAIM])
+    outputs = _outputs(body, pipeline)
+    plan = pipeline.plan_chat(mask_of(conversation.kinds), outputs)
+    if "audio" in outputs:
+        body.voice = await app[VOICES].resolve(body.voice)
     settings = body.settings(plan)
+    await conversation.fetch(app[FETCHER])
     chunks = await conversation.chunks()
-    await conversation.hear_earlier_turns(pipeline, plan, request.app[TRANSCRIPTS], body.stage_params)
-    ask = Ask(
+    await conversation.hear_earlier_turns(pipeline, plan, app[TRANSCRIPTS], body.stage_params)
+    ask = body.ask(
         id=request[REQUEST_ID],
         plan=plan,
         chunks=chunks,
         streamed=body.stream,
         messages=conversation.for_stage,
         settings=settings,
-        stage_params=body.stage_params,
-        metadata=body.metadata,
     )
-    with pipeline.run(ask) as run:
-        reply = ChatReply(body, model, run)
-        if body.stream:
-            return await stream_reply(request, EVENT_STREAM, reply.events())
-        return json_reply(await reply.whole())
+    kind = "chat.completion.chunk" if body.stream else "chat.completion"
+    head = {"id": f"chatcmpl-{ask.id}", "object": kind, "created": int(time()), "model": model}
+    shape = OmniChoice if pipeline.like_vllm_omni else ChatChoice
+    return await complete(request, body, head, [ask], partial(shape, body, head))
 
 
-def _outputs(body: ChatBody, graph: Graph) -> tuple[Output, ...]:
-    if "audio" not in (body.modalities or ()):
-        return ("text",)
-    if body.stream and body.audio and body.audio.format not in (None, "pcm16", "pcm"):
-        raise invalid("audio.format", "streamed audio is pcm16; ask for that, or do not stream")
-    # The text is the audio's transcript, so it comes along where it costs nothing. A pipeline that only
-    # speaks answers ["text", "audio"] too, since that is the one way in which OpenAI's API asks for speech.
-    text, audio = graph.outputs.get("text"), graph.outputs.get("audio")
-    spoken = text and audio and text in graph.upstream([audio.name])
-    return ("text", "audio") if spoken or (text and "text" in (body.modalities or ())) else ("audio",)
+def _outputs(body: ChatBody, pipeline: Pipeline) -> tuple[Output, ...]:
+    graph = pipeline.graph
+    if body.modalities is None and pipeline.like_vllm_omni:
+        body.modalities = [output for output in graph.outputs if output != "transcript"] or None
+    wanted: set[Output] = set(body.modalities or ["text"])
+    if "audio" in wanted:
+        coded = body.audio and body.audio.format not in (None, "pcm16", "pcm")
+        if body.stream and coded and not pipeline.like_vllm_omni:
+            raise invalid("audio.format", "streamed audio is pcm16; ask for that, or do not stream")
+        # The text is the audio's transcript, so it comes along where it costs nothing. A pipeline that only
+        # speaks answers ["text", "audio"] too, since that is the one way to ask OpenAI's API for speech.
+        text, audio = graph.outputs.get("text"), graph.outputs.get("audio")
+        if not text:
+            wanted.discard("text")
+        elif audio and text in graph.upstream([audio.name]):
+            wanted.add("text")
+    return tuple(sorted(wanted, reverse=True))

@@ -1,129 +1,155 @@
-"""A run's chunks as a chat completion, whole or in events."""
+"""A run's chunks as one choice of a chat completion, whole or in events."""
 
 from base64 import b64encode
-from collections.abc import AsyncGenerator
-from time import time
+from collections.abc import AsyncGenerator, Callable
+from itertools import count
 from typing import Any, cast
 
 from msgspec import json
 
-from omnistage.chunks import Audio, Reasoning, Text, ToolCall
-from omnistage.control import merged_end
+from omnistage.chunks import Audio, Image, Reasoning, Text, ToolCall
 from omnistage.gateway.audio_ids import NEVER_EXPIRES, audio_id
-from omnistage.gateway.audio_out import AudioEncoder
+from omnistage.gateway.audio_out import AudioEncoder, AudioFormat
 from omnistage.gateway.chat_body import ChatBody
-from omnistage.gateway.replies import DONE, event
+from omnistage.gateway.choices import Choice, Head
+from omnistage.gateway.image_out import as_data_url
+from omnistage.gateway.replies import event
+from omnistage.gateway.replies import usage_of as usage_of
 from omnistage.routing.run import Run
-from omnistage.transport.codec import to_chunk
-from omnistage.transport.messages import End, Record
+from omnistage.transport.codec import TEXT, to_chunk
+from omnistage.transport.messages import Record
 
 _encode = json.Encoder().encode
+_AFTER = b',"logprobs":null,"finish_reason":null}]}\n\n'
 
 
-class ChatReply:
-    def __init__(self, body: ChatBody, model: str, run: Run) -> None:
-        self._body, self._run, self._answer = body, run, run.answer
-        self._head = {"id": f"chatcmpl-{run.order.id}", "created": int(time()), "model": model}
-        self._speaks = "audio" in run.answer.outputs
-        self._writes = "text" in (body.modalities or ["text"])
+class ChatChoice(Choice):
+    """In OpenAI's shape."""
+
+    def __init__(self, body: ChatBody, head: Head, index: int, run: Run) -> None:
+        super().__init__(body, head, index, run)
+        self.speaks = "audio" in run.answer.outputs
+        self.writes = "text" in (body.modalities or ["text"])
+        self.format: AudioFormat = (body.audio and body.audio.format) or "wav"
+        self.encoder = AudioEncoder("pcm16" if body.stream else self.format, body.stream)
+        self._body = body
+        self._image_indexes = count()
         self._text: list[str] = []
         self._calls: dict[int, dict[str, Any]] = {}
 
-    async def whole(self) -> dict[str, Any]:
-        message: dict[str, Any] = {"role": "assistant", "content": None}
+    async def whole(self) -> list[dict[str, Any]]:
         reasoning: list[str] = []
-        encoder = AudioEncoder((self._body.audio and self._body.audio.format) or "wav", streamed=False)
-        extra: dict[str, Any] = {}
-        while batches := await self._answer.read():
+        logprobs: list[Any] = []
+        images: list[dict[str, Any]] = []
+        while batches := await self.run.answer.read():
             for output, records in batches:
-                chunks = [to_chunk(record, output) for record in records]
-                if output == "audio":
-                    await encoder.add(cast(list[Audio], chunks))
-                    continue
-                texts = [chunk.text for chunk in chunks if isinstance(chunk, Text)]
                 if output == "transcript":
-                    extra["input_transcript"] = "".join(texts)
-                    continue
-                self._text += texts
-                reasoning += [chunk.text for chunk in chunks if isinstance(chunk, Reasoning)]
-                for call in (chunk for chunk in chunks if isinstance(chunk, ToolCall)):
-                    self._add_call(call)
+                    self.beside["input_transcript"] = _heard(records)
+                elif output == "audio":
+                    await self.encoder.add(_sounds(records))
+                elif output == "image":
+                    images += [await _image_part(record) for record in records]
+                else:
+                    for chunk in (to_chunk(record, output) for record in records):
+                        if isinstance(chunk, Text):
+                            self._text.append(chunk.text)
+                            logprobs += chunk.logprobs
+                        elif isinstance(chunk, ToolCall):
+                            self._add_call(chunk)
+                        elif self._body.include_reasoning:
+                            reasoning.append(cast(Reasoning, chunk).text)
         text = "".join(self._text)
-        if self._writes and (text or not self._calls):
-            message["content"] = text
+        shown = self.writes and (text or not self._calls)
+        message: dict[str, Any] = {"role": "assistant", "content": text if shown else None}
         if reasoning:
             message["reasoning"] = "".join(reasoning)
         if self._calls:
             calls = (self._calls[index] for index in sorted(self._calls))
             message["tool_calls"] = [{key: call[key] for key in ("id", "type", "function")} for call in calls]
-        if self._speaks:
-            data = b64encode(await encoder.finish()).decode()
-            message["audio"] = {
-                "id": audio_id(text),
-                "data": data,
-                "transcript": text,
-                "expires_at": NEVER_EXPIRES,
-            }
-        end = self._end()
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._reason(end)}
-        return self._head | {
-            "object": "chat.completion",
-            "choices": [choice],
-            "usage": usage_of(end),
-            **extra,
-        }
+        if self.speaks:
+            data = b64encode(await self.encoder.finish()).decode()
+            message["audio"] = _audio_head(text) | {"data": data, "transcript": text}
+        if images:
+            message["images"] = images
+        choice = {"index": self.index, "message": message, "finish_reason": self.reason()}
+        return [choice | {"logprobs": {"content": logprobs} if self._body.logprobs else None}]
 
-    async def events(self) -> AsyncGenerator[bytes, None]:
-        head = self._head | {"object": "chat.completion.chunk"}
-        # The bytes around a delta are made once: this loop runs for every token.
-        before = b"data: " + _encode(head)[:-1] + b',"choices":[{"index":0,"delta":'
-        after = b',"finish_reason":null}]}\n\n'
-        encoder = AudioEncoder("pcm16", streamed=True)
-        parts = [before, _encode({"role": "assistant", **({"content": ""} if self._writes else {})}), after]
-        while batches := await self._answer.read():
+    async def events(self, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
+        run, before = self.run, self.opening(self.head_for("text")) + b'"delta":'
+        plain = self.writes and not (self.speaks or self.counts or self._body.logprobs)
+        before_text, after_text = before + b'{"content":', b"}" + _AFTER
+        parts = [before, _encode({"role": "assistant", **({"content": ""} if self.writes else {})}), _AFTER]
+        while batches := await run.answer.read():
             for output, records in batches:
                 if output == "text":
                     for record in records:
-                        if delta := self._delta(record):
-                            parts += (before, _encode(delta), after)
+                        chunk: Any = to_chunk(record, output)
+                        if plain and record.kind == TEXT:  # this runs for every token
+                            if chunk.text:
+                                parts += (before_text, _encode(chunk.text), after_text)
+                        elif rest := self._delta(chunk):
+                            parts += (before, rest)
                 elif output == "audio":
-                    if pcm := await encoder.add(
-                        [cast(Audio, to_chunk(record, output)) for record in records]
-                    ):
-                        parts += (before, b'{"audio":{"data":"', b64encode(pcm), b'"}}', after)
+                    parts += await self.audio_events(_sounds(records))
+                elif output == "image":
+                    parts += [self.image_event(await _image_part(record)) for record in records]
                 else:
-                    heard = "".join(cast(Text, to_chunk(record, output)).text for record in records)
-                    choice = {"index": 0, "delta": {}, "finish_reason": None}
-                    parts.append(event(head | {"choices": [choice], "input_transcript": heard}))
-            if parts and (not self._run.closed or self._run.failure):
+                    parts.append(self.event("text", self.no_delta(), input_transcript=_heard(records)))
+            if parts and (not run.closed or run.failure):
                 yield b"".join(parts)
                 parts = []
-        if self._speaks:
-            audio = {"id": audio_id("".join(self._text)), "expires_at": NEVER_EXPIRES}
-            if pcm := await encoder.finish():
-                audio["data"] = b64encode(pcm).decode()
-            parts += (before, _encode({"audio": audio}), after)
-        end = self._end()
-        parts.append(
-            event(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": self._reason(end)}]})
-        )
-        if self._body.stream_options and self._body.stream_options.include_usage:
-            parts.append(event(head | {"choices": [], "usage": usage_of(end)}))
-        yield b"".join([*parts, DONE])
+        if self.speaks:
+            parts.append(await self.last_audio_event())
+        parts.append(self.event("text", self.no_delta() | {"finish_reason": self.reason()}))
+        yield b"".join([*parts, tail()])
 
-    def _delta(self, record: Record) -> dict[str, Any] | None:
-        chunk = to_chunk(record, "text")
+    def event(self, modality: str, choice: dict[str, Any], **beside: Any) -> bytes:
+        choices = [{"index": self.index, "logprobs": None, "finish_reason": None} | choice]
+        return event(self.head_for(modality) | {"choices": choices} | beside)
+
+    def reason(self) -> str:
+        return self.end().reason or ("tool_calls" if self._calls else "stop")
+
+    def head_for(self, modality: str) -> Head:
+        return self.head
+
+    def no_delta(self) -> dict[str, Any]:
+        return {"delta": {}}
+
+    def text_delta(self, text: str) -> dict[str, Any]:
+        delta: dict[str, Any] = {"content": text} if self.writes else {}
+        if self.speaks:
+            self._text.append(text)
+            delta["audio"] = {"transcript": text}
+        return delta
+
+    async def audio_events(self, chunks: list[Audio]) -> list[bytes]:
+        if not (pcm := await self.encoder.add(chunks)):
+            return []
+        return [self.opening(self.head), b'"delta":{"audio":{"data":"', b64encode(pcm), b'"}}', _AFTER]
+
+    async def last_audio_event(self) -> bytes:
+        audio = _audio_head("".join(self._text))
+        if pcm := await self.encoder.finish():
+            audio["data"] = b64encode(pcm).decode()
+        return self.event("audio", {"delta": {"audio": audio}})
+
+    def image_event(self, part: dict[str, Any]) -> bytes:
+        # OpenAI's clients join the lists in deltas by their items' `index`.
+        return self.event("image", {"delta": {"images": [part | {"index": next(self._image_indexes)}]}})
+
+    def _delta(self, chunk: Text | Reasoning | ToolCall) -> bytes | None:
+        """An event from its delta on."""
         if isinstance(chunk, ToolCall):
-            return {"tool_calls": [self._add_call(chunk)]}
-        assert isinstance(chunk, Text | Reasoning)
-        if not chunk.text:
-            return None
+            return _encode({"tool_calls": [self._add_call(chunk)]}) + _AFTER
+        logprobs = None
         if isinstance(chunk, Reasoning):
-            return {"reasoning": chunk.text}
-        if not self._speaks:
-            return {"content": chunk.text}
-        self._text.append(chunk.text)
-        return {**({"content": chunk.text} if self._writes else {}), "audio": {"transcript": chunk.text}}
+            delta = {"reasoning": chunk.text} if chunk.text and self._body.include_reasoning else {}
+        else:
+            logprobs = {"content": chunk.logprobs} if chunk.logprobs and self._body.logprobs else None
+            delta = self.text_delta(chunk.text) if chunk.text or logprobs else {}
+        closing = self.closing(logprobs, len(chunk.token_ids))
+        return _encode(delta) + closing if delta else None
 
     def _add_call(self, piece: ToolCall) -> dict[str, Any]:
         """Returns the piece as a delta."""
@@ -133,24 +159,28 @@ class ChatReply:
             for key, value in function.items():
                 call["function"][key] += value
             return {"index": piece.index, "function": function}
-        id_ = piece.id or f"call_{self._run.order.id[:20]}{piece.index}"
+        id_ = piece.id or f"call_{self.run.order.id[:20]}_{self.index}_{piece.index}"
         call = {"index": piece.index, "id": id_, "type": "function", "function": function}
         self._calls[piece.index] = call | {"function": function.copy()}
         return call
 
-    def _end(self) -> End:
-        ends = (self._answer.end_of(output) for output in self._answer.outputs if output != "transcript")
-        return merged_end(filter(None, ends))
 
-    def _reason(self, end: End) -> str:
-        return end.reason or ("tool_calls" if self._calls else "stop")
+def _heard(records: list[Record]) -> str:
+    return "".join(
+        cast(Text, to_chunk(record, "transcript")).text for record in records if record.kind == TEXT
+    )
 
 
-def usage_of(end: End) -> dict[str, Any]:
-    prompt, completion, cached = (sum(counts[i] for counts in end.usage.values()) for i in range(3))
+def _sounds(records: list[Record]) -> list[Audio]:
+    return [cast(Audio, to_chunk(record, "audio")) for record in records]
+
+
+def _audio_head(transcript: str) -> dict[str, Any]:
+    return {"id": audio_id(transcript), "expires_at": NEVER_EXPIRES}
+
+
+async def _image_part(record: Record) -> dict[str, Any]:
     return {
-        "prompt_tokens": prompt,
-        "completion_tokens": completion,
-        "total_tokens": prompt + completion,
-        "prompt_tokens_details": {"cached_tokens": cached},
+        "type": "image_url",
+        "image_url": {"url": await as_data_url(cast(Image, to_chunk(record, "image")))},
     }

@@ -1,8 +1,10 @@
 """A chat request's messages: the last user turn becomes chunks, and the rest is made readable for stages."""
 
-import asyncio
+from base64 import b64encode
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -11,8 +13,12 @@ from aiohttp import web
 from omnistage.chunks import Audio, Chunk, Image, Text, Video
 from omnistage.gateway import media_in
 from omnistage.gateway.audio_ids import transcript_in
+from omnistage.gateway.budget import Budget, Claim
 from omnistage.gateway.errors import invalid
+from omnistage.gateway.image_out import as_data_url
+from omnistage.gateway.media_urls import Fetcher, is_inline
 from omnistage.gateway.pipeline import Pipeline, new_id
+from omnistage.gateway.tasks import all_of
 from omnistage.gateway.transcriptions import transcribe
 from omnistage.routing.plan import Plan
 from omnistage.spec.graph import Node
@@ -21,27 +27,33 @@ Message = dict[str, Any]
 
 MAX_MEDIA_PARTS = 256
 MAX_DECODED_BYTES = 512 << 20
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+ROLES = ("system", "developer", "user", "assistant", "tool")
 _MEDIA_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
 _HEARD_AT_ONCE = 4
+_LOW_DETAIL_SIDE = 512
 
 
-@dataclass
+@dataclass(eq=False)
 class _Media:
     kind: str
-    data: str
+    data: str | bytes
+    """Base64 or a URL as the client sent it, or the file once it is fetched."""
+    remote: bool
     raw_pcm: bool
+    low_detail: bool
     param: str
     parts: list[dict[str, Any]]
     place: int
 
-    async def decode(self) -> Audio | Image | Video:
+    async def decode(self, claim: Claim | None) -> Audio | Image | Video:
+        decode: Callable[[bytes], Audio | Image | Video] = media_in.decode_video
         if self.kind == "image":
-            return await media_in.decoded(media_in.decode_image, self.data, self.param)
-        if self.kind == "video":
-            return await media_in.decoded(media_in.decode_video, self.data, self.param)
-        decode = media_in.decode_pcm16 if self.raw_pcm else media_in.decode_audio
-        return await media_in.decoded(decode, self.data, self.param)
+            decode = partial(
+                media_in.decode_image, longest_side=_LOW_DETAIL_SIDE if self.low_detail else None
+            )
+        elif self.kind == "audio":
+            decode = media_in.decode_pcm16 if self.raw_pcm else media_in.decode_audio
+        return await media_in.decoded(decode, self.data, self.param, claim)
 
 
 class Transcripts:
@@ -51,12 +63,14 @@ class Transcripts:
         self._texts: OrderedDict[bytes, str] = OrderedDict()
         self._room = max_characters
 
-    async def of(self, media: _Media, pipeline: Pipeline, stage_params: dict[str, Any]) -> str:
-        key = sha256(f"{media.raw_pcm} {stage_params} {media.data}".encode()).digest()
+    async def of(self, media: _Media, pipeline: Pipeline, stage_params: dict[str, Any], claim: Claim) -> str:
+        digest = sha256(f"{media.raw_pcm} {media.remote} {stage_params} ".encode())
+        digest.update(media.data.encode() if isinstance(media.data, str) else media.data)
+        key = digest.digest()
         if (text := self._texts.get(key)) is not None:
             self._texts.move_to_end(key)
             return text
-        text = await transcribe(pipeline, new_id(), await media.decode(), stage_params=stage_params)
+        text = await transcribe(pipeline, new_id(), await media.decode(claim), stage_params=stage_params)
         if key not in self._texts:
             self._texts[key] = text
             self._room -= len(text) + 200
@@ -69,8 +83,9 @@ TRANSCRIPTS = web.AppKey("transcripts", Transcripts)
 
 
 class Conversation:
-    def __init__(self, messages: list[Message]) -> None:
-        self._messages = messages
+    def __init__(self, messages: list[Message], claim: Claim | None = None) -> None:
+        self._messages, self._claim = messages, claim or Claim(Budget())
+        self._decoded_bytes = 0
         self._media: list[_Media] = []
         for index, message in enumerate(messages):
             self._check(message, f"messages[{index}]")
@@ -89,22 +104,23 @@ class Conversation:
             return {"text"}
         return {_MEDIA_KINDS.get(part["type"], "text") for part in self._turn}
 
+    async def fetch(self, fetcher: Fetcher) -> None:
+        if remote := [media for media in self._media if media.remote]:
+            files = await fetcher.fetch([(str(media.data), media.param) for media in remote], self._claim)
+            for media, file in zip(remote, files, strict=True):
+                media.data = file
+
     async def chunks(self) -> list[Chunk]:
         """In `messages`, a media part of this turn keeps only its type: the data travels once, as a chunk."""
         if isinstance(self._turn, str):
             return [Text(self._turn)]
         chunks: list[Chunk] = []
-        size = 0
         for place, part in enumerate(self._turn):
             if place not in self._now:
                 chunks.append(Text(part["text"]))
                 continue
-            chunks.append(chunk := await self._now[place].decode())
+            chunks.append(await self._decode(self._now[place], self._claim))
             self._turn[place] = {"type": part["type"]}
-            if (size := size + _size_of(chunk)) > MAX_DECODED_BYTES:
-                raise invalid(
-                    "messages", f"the media take more than {MAX_DECODED_BYTES >> 20} MiB once decoded"
-                )
         return chunks
 
     async def hear_earlier_turns(
@@ -115,23 +131,15 @@ class Conversation:
         spoken = [
             media for media in self._earlier if media.kind == "audio" and pipeline.graph.routes.transcription
         ]
-        self._earlier = [media for media in self._earlier if not any(media is other for other in spoken)]
+        self._earlier = [media for media in self._earlier if media not in spoken]
         for media in self._earlier:
             if not any(media.kind in step.node.accepts for step in plan):
                 raise invalid(media.param, f"no stage that this request needs takes {media.kind}")
-        slots = asyncio.Semaphore(_HEARD_AT_ONCE)
-
-        async def hear(media: _Media) -> None:
-            async with slots:
-                text = await transcripts.of(media, pipeline, stage_params)
+        for media in self._earlier:
+            await self._inline(media)
+        hearing = [transcripts.of(media, pipeline, stage_params, self._claim) for media in spoken]
+        for media, text in zip(spoken, await all_of(hearing, _HEARD_AT_ONCE), strict=True):
             media.parts[media.place] = {"type": "text", "text": text}
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                for media in spoken:
-                    group.create_task(hear(media))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
 
     def for_stage(self, node: Node) -> list[Message]:
         if node.role in ("speech", "transcription"):
@@ -146,10 +154,30 @@ class Conversation:
             for message in self._messages
         ]
 
+    async def _decode(self, media: _Media, claim: Claim | None) -> Audio | Image | Video:
+        chunk = await media.decode(claim)
+        self._decoded_bytes += media_in.size_of(chunk)
+        if self._decoded_bytes > MAX_DECODED_BYTES:
+            raise invalid("messages", f"the media take more than {MAX_DECODED_BYTES >> 20} MiB once decoded")
+        return chunk
+
+    async def _inline(self, media: _Media) -> None:
+        """An earlier turn's media stay in `messages`. A stage gets only what decodes, and no URL to fetch."""
+        chunk = await self._decode(media, None)
+        if isinstance(chunk, Image) and media.low_detail:
+            url = await as_data_url(chunk)
+        elif isinstance(media.data, bytes):
+            url = f"data:{media.kind}/*;base64,{b64encode(media.data).decode()}"
+        else:
+            return
+        self._claim.take(len(url))
+        type_ = media.parts[media.place]["type"]
+        media.parts[media.place] = {"type": type_, type_: {"url": url}}
+
     def _check(self, message: Message, param: str) -> None:
         role, content = message.get("role"), message.get("content")
-        if role not in _ROLES:
-            raise invalid(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
+        if role not in ROLES:
+            raise invalid(f"{param}.role", f"must be one of {', '.join(ROLES)}")
         if role == "assistant":
             audio = message.pop("audio", None)
             if audio is not None and not content:
@@ -176,13 +204,24 @@ class Conversation:
             types = ", ".join(["text", *_MEDIA_KINDS]) if role == "user" else "text"
             raise invalid(f"{param}.type", f"a part of a message from the {role} is one of: {types}")
         key = "data" if type_ == "input_audio" else "url"
-        holder, param = part.get(type_), f"{param}.{type_}.{key}"
+        if isinstance(part.get(type_), str) and key == "url":
+            part[type_] = {"url": part[type_]}
+        holder, param = part.get(type_), f"{param}.{type_}"
         if not isinstance(holder, dict) or not isinstance(data := holder.get(key), str):
-            raise invalid(param, "must be a string")
-        if key == "url" and not data.startswith("data:"):
-            raise invalid(param, "this gateway fetches no URLs; send a data: URL", "url_not_allowed")
-        raw_pcm = holder.get("format") in ("pcm16", "pcm")
-        self._media.append(_Media(_MEDIA_KINDS[type_], data, raw_pcm, param, parts, place))
+            raise invalid(f"{param}.{key}", "must be a string")
+        if (detail := holder.get("detail")) not in (None, "auto", "low", "high", "original"):
+            raise invalid(f"{param}.detail", "must be one of auto, low, high, original")
+        media = _Media(
+            kind=_MEDIA_KINDS[type_],
+            data=data,
+            remote=key == "url" and not is_inline(data),
+            raw_pcm=holder.get("format") in ("pcm16", "pcm"),
+            low_detail=detail == "low",
+            param=f"{param}.{key}",
+            parts=parts,
+            place=place,
+        )
+        self._media.append(media)
 
 
 def _transcript(audio: Any, param: str) -> str:
@@ -190,9 +229,3 @@ def _transcript(audio: Any, param: str) -> str:
     if not isinstance(id_, str) or (transcript := transcript_in(id_)) is None:
         raise invalid(param, "this is not the audio.id of an answer from omnistage; send its text as content")
     return transcript
-
-
-def _size_of(chunk: Audio | Image | Video) -> int:
-    if isinstance(chunk, Audio):
-        return chunk.samples.nbytes
-    return chunk.pixels.nbytes if isinstance(chunk, Image) else chunk.frames.nbytes

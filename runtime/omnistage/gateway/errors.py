@@ -17,6 +17,8 @@ def error_body(failure: Failure) -> dict[str, Any]:
 
 def error_response(failure: Failure) -> web.Response:
     headers = {"Retry-After": "1"} if failure.status in (429, 503) else {}
+    if failure.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
     if failure.code == "stage_lost":
         # OpenAI's clients would send it twice more, and it may be what kills the workers.
         headers["x-should-retry"] = "false"
@@ -25,3 +27,7 @@ def error_response(failure: Failure) -> web.Response:
 
 def invalid(param: str | None, message: str, code: str | None = None) -> Failure:
     return Failure(400, f"{param}: {message}" if param else message, param=param, code=code)
+
+
+def unsupported(param: str, message: str = "this parameter is not supported") -> Failure:
+    return invalid(param, message, "unsupported_parameter")

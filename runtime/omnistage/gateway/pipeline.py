@@ -3,16 +3,18 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from time import monotonic
 from typing import Any
 
 from aiohttp import web
 from msgspec import json
 
+from omnistage import tracing
 from omnistage.chunks import Chunk
-from omnistage.gateway.errors import invalid
+from omnistage.gateway.errors import invalid, unsupported
 from omnistage.routing.failure import Failure
 from omnistage.routing.order import Order
 from omnistage.routing.plan import Plan, plan_chat, plan_route
@@ -22,6 +24,8 @@ from omnistage.spec.configs import GatewayConfig
 from omnistage.spec.faults import suggest
 from omnistage.spec.graph import Node, Role
 from omnistage.transport.codec import to_record
+
+Settings = Mapping[Role, Mapping[str, Any]]
 
 _TAKES: Mapping[Role, list[Role]] = {
     "prefill": ["chat"],
@@ -44,9 +48,11 @@ class Ask:
     chunks: Sequence[Chunk]
     streamed: bool
     messages: Callable[[Node], Sequence[Mapping[str, Any]]] = lambda node: ()
-    settings: Mapping[Role, Mapping[str, Any]] = field(default_factory=dict)
+    settings: Settings = field(default_factory=dict)
     """For the stages of each role. A stage of the user's own gets them all."""
     stage_params: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    sampling_params_list: Sequence[Mapping[str, Any]] = ()
+    """For a vLLM-Omni model's stages in order, or without such a model for the pipeline's."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     seconds: float | None = None
 
@@ -56,6 +62,11 @@ class Pipeline:
         self.config, self.graph, self.router = config, config.graph, router
         self.plan_chat = cache(partial(plan_chat, config.graph))
         self.plan_route = cache(partial(plan_route, config.graph))
+        self.like_vllm_omni = config.audio_chunks == "vllmOmni"
+        nodes = self.graph.nodes
+        members = [member for node in nodes for member in node.members]
+        self._stages = {*self.graph.by_name, *members}
+        self._in_order = members or [node.name for node in nodes]
 
     def model_named(self, name: str | None) -> str:
         served = self.config.served_model_names
@@ -67,27 +78,58 @@ class Pipeline:
     @contextmanager
     def run(self, ask: Ask) -> Iterator[Run]:
         """Leaving the block, as a handler does when its client hangs up, cancels every stage."""
-        for name in ask.stage_params.keys() - self.graph.by_name.keys():
-            raise invalid(
-                "stage_params", f"unknown stage {name!r:.70}; {suggest(name[:70], self.graph.by_name)}"
+        for name in ask.stage_params.keys() - self._stages:
+            raise invalid("stage_params", f"unknown stage {name!r:.70}; {suggest(name[:70], self._stages)}")
+        if len(ask.sampling_params_list) > len(self._in_order):
+            message = f"it has more entries than there are stages: {', '.join(self._in_order)}"
+            raise invalid("sampling_params_list", message)
+        facts = {"streamed": ask.streamed, **tracing.carrier()}
+        contexts = {
+            step.node.name: json.encode(
+                (ask.messages(step.node), self._params(ask, step.node), ask.metadata, facts)
             )
-        contexts = {step.node.name: _context(ask, step.node) for step in ask.plan}
+            for step in ask.plan
+        }
         records = [to_record(chunk) for chunk in ask.chunks]
         run = self.router.start(Order(ask.id, ask.plan, records, contexts, ask.streamed, ask.seconds))
         try:
             yield run
         finally:
             run.close()
+            for stage, placement in run.placements.items():
+                if queued := placement.times.queued:
+                    tracing.past_span(f"wait for {stage}", queued, placement.times.accepted or monotonic())
+
+    def _params(self, ask: Ask, node: Node) -> dict[str, Any]:
+        """The more exactly a setting names its stage, the more it weighs."""
+        params: dict[str, Any] = {}
+        for role, settings in ask.settings.items():
+            if _takes(node, role):
+                params |= settings
+        if not (ask.sampling_params_list or ask.stage_params):
+            return params
+        listed = dict(zip(self._in_order, ask.sampling_params_list, strict=False))
+        if entries := [listed[name] for name in node.members if name in listed]:
+            params["sampling_params_list"] = entries
+        if named := {name: ask.stage_params[name] for name in node.members if name in ask.stage_params}:
+            params["stage_params"] = named
+        return {**params, **listed.get(node.name, {}), **ask.stage_params.get(node.name, {})}
 
 
-def _context(ask: Ask, node: Node) -> bytes:
-    params: dict[str, Any] = {}
-    for role, settings in ask.settings.items():
-        if node.role == "custom" or role in _TAKES.get(node.role, [node.role]):
-            params |= settings
-    return json.encode((ask.messages(node), params | dict(ask.stage_params.get(node.name, {})), ask.metadata))
+def honoured(plan: Plan, settings: Settings) -> Settings:
+    """Refuses a setting that no stage would get."""
+    for role, given in settings.items():
+        if given and not any(_takes(step.node, role) for step in plan):
+            raise unsupported(next(iter(given)), "no stage that this request needs takes it")
+    return settings
+
+
+def _takes(node: Node, role: Role) -> bool:
+    return node.role == "custom" or role in _TAKES.get(node.role, [node.role])
 
 
 PIPELINE = web.AppKey("pipeline", Pipeline)
 DRAINING = web.AppKey("draining", asyncio.Event)
+BUSY: web.AppKey[Callable[[], AbstractContextManager[None]]] = web.AppKey("busy")
+"""A drain waits for whatever is inside such a block."""
 REQUEST_ID = web.RequestKey("id", str)

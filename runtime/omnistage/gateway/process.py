@@ -9,6 +9,7 @@ from aiohttp import web
 
 from omnistage.discovery import SliceWatch
 from omnistage.gateway.app import Api
+from omnistage.gateway.connections import prepare, runner_for
 from omnistage.gateway.pipeline import Pipeline
 from omnistage.lifetime import Lifetime
 from omnistage.routing.router import Bounds, Router
@@ -37,8 +38,9 @@ class Gateway:
 
     async def run(self, lifetime: Lifetime, listening: socket.socket) -> None:
         lifetime.follow(self._on_news)
-        runner = web.AppRunner(self._api.app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
+        runner = runner_for(self._api.app)
         await runner.setup()
+        prepare(listening, self._config.request_timeout_seconds)
         site = web.SockSite(runner, listening, backlog=4096)
         try:
             async with asyncio.TaskGroup() as tasks:

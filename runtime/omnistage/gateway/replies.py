@@ -9,6 +9,7 @@ from msgspec import json
 
 from omnistage.gateway.errors import error_body
 from omnistage.routing.failure import Failure
+from omnistage.transport.messages import End
 
 EVENT_STREAM = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
@@ -22,6 +23,16 @@ def event(data: Any) -> bytes:
 
 def json_reply(data: Any) -> web.Response:
     return web.Response(body=json.encode(data), content_type="application/json")
+
+
+def usage_of(end: End) -> dict[str, Any]:
+    prompt, completion, cached = (sum(counts[i] for counts in end.usage.values()) for i in range(3))
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
 
 
 async def stream_reply(

@@ -2,69 +2,105 @@
 
 from collections.abc import AsyncGenerator
 from math import ceil
-from typing import Annotated, Any, Literal, cast
+from time import time
+from typing import Annotated, Any, Literal
 
-from aiohttp import BodyPartReader, web
-from aiohttp.http_exceptions import HttpProcessingError
-from msgspec import Meta, Struct
+from aiohttp import web
+from msgspec import Meta, field
 
 from omnistage.chunks import Chunk, Text
-from omnistage.gateway.bodies import MAX_BODY_BYTES, check_length, parse, too_large
-from omnistage.gateway.errors import invalid
+from omnistage.gateway.bodies import decode_json, parse, read_form
+from omnistage.gateway.budget import CLAIM, Claim
+from omnistage.gateway.errors import invalid, unsupported
+from omnistage.gateway.fields import Prose, Sampling
 from omnistage.gateway.media_in import decode_audio, decoded
 from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, Ask, Pipeline
-from omnistage.gateway.replies import EVENT_STREAM, event, json_reply, stream_reply
+from omnistage.gateway.replies import DONE, EVENT_STREAM, event, json_reply, stream_reply, usage_of
+from omnistage.gateway.subtitles import Transcript
 from omnistage.routing.answer import Answer
+from omnistage.routing.failure import Failure
 from omnistage.transport.codec import AUDIO, to_chunk
+from omnistage.transport.messages import End
 
-_MAX_FIELDS = 64
+JSON_FIELDS = ("metadata", "stage_params", "sampling_params_list")
+"""A form has only strings, so these hold JSON."""
 
 
-class TranscriptionBody(Struct, forbid_unknown_fields=True):
-    model: str | None = None
+class TranscriptionBody(Sampling, kw_only=True):
     language: Annotated[str, Meta(max_length=32)] | None = None
-    prompt: Annotated[str, Meta(max_length=100_000)] | None = None
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    response_format: Literal["json", "text"] = "json"
+    prompt: Prose | None = None
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
+    timestamp_granularities: list[Literal["segment", "word"]] = field(default_factory=list)
+    chunking_strategy: Literal["auto"] = "auto"
     stream: bool = False
+    # vLLM's. A client that sends one reads vLLM's events.
+    stream_include_usage: bool | None = None
+    stream_continuous_usage_stats: bool | None = None
+
+    def __post_init__(self) -> None:
+        if "word" in self.timestamp_granularities:
+            raise unsupported("timestamp_granularities", "only `segment` is supported")
+        if self.timestamp_granularities and not self.timed:
+            raise invalid("timestamp_granularities", "it needs `response_format: verbose_json`")
+        if self.stream and self.timed:
+            raise unsupported("stream", f"{self.response_format} is not streamed; ask for json")
+
+    @property
+    def timed(self) -> bool:
+        return self.response_format in ("verbose_json", "srt", "vtt")
 
 
 async def transcriptions(request: web.Request) -> web.StreamResponse:
     pipeline = request.app[PIPELINE]
     plan = pipeline.plan_route("transcription", AUDIO)
-    file, fields = await _read_form(request)
+    file, fields = _sorted_out(await read_form(request), request[CLAIM])
     body = parse(fields, TranscriptionBody, from_form=True)
-    pipeline.model_named(body.model)
-    audio = await decoded(decode_audio, file, "file")
-    settings = {"language": body.language, "prompt": body.prompt, "temperature": body.temperature}
-    ask = Ask(
+    model = pipeline.model_named(body.model)
+    audio = await decoded(decode_audio, file, "file", request[CLAIM])
+    settings = (
+        body.sampling() | body.given("language", "prompt") | ({"timestamps": True} if body.timed else {})
+    )
+    ask = body.ask(
         id=request[REQUEST_ID],
         plan=plan,
         chunks=[audio],
         streamed=body.stream,
-        settings={"transcription": {name: value for name, value in settings.items() if value is not None}},
+        settings={"transcription": settings},
     )
     with pipeline.run(ask) as run:
         if body.stream:
-            return await stream_reply(request, EVENT_STREAM, _events(run.answer))
-        text = "".join([piece async for piece in _pieces(run.answer)])
+            of_vllm = pipeline.like_vllm_omni or body.given(
+                "stream_include_usage", "stream_continuous_usage_stats"
+            )
+            head = {"id": f"transcribe-{ask.id}", "created": int(time()), "model": model}
+            events = _vllm_events(run.answer, body, head) if of_vllm else _events(run.answer)
+            return await stream_reply(request, EVENT_STREAM, events)
+        transcript = Transcript(audio.seconds, body.language)
+        while batches := await run.answer.read():
+            transcript.add(to_chunk(record, output) for output, records in batches for record in records)
     if body.response_format == "text":
-        return web.Response(text=text + "\n")
-    return json_reply({"text": text, "usage": {"type": "duration", "seconds": ceil(audio.seconds)}})
+        return web.Response(text=transcript.text + "\n")
+    if body.response_format == "srt":
+        return web.Response(text=transcript.srt())
+    if body.response_format == "vtt":
+        return web.Response(text=transcript.vtt(), content_type="text/vtt")
+    details = transcript.details() if body.timed else {}
+    usage = {"type": "duration", "seconds": ceil(audio.seconds)}
+    return json_reply({"text": transcript.text, **details, "usage": usage})
 
 
 async def transcribe(pipeline: Pipeline, id_: str, audio: Chunk, stage_params: dict[str, Any]) -> str:
     plan = pipeline.plan_route("transcription", AUDIO)
-    with pipeline.run(
-        Ask(id=id_, plan=plan, chunks=[audio], streamed=False, stage_params=stage_params)
-    ) as run:
+    ask = Ask(id=id_, plan=plan, chunks=[audio], streamed=False, stage_params=stage_params)
+    with pipeline.run(ask) as run:
         return "".join([piece async for piece in _pieces(run.answer)])
 
 
 async def _pieces(answer: Answer) -> AsyncGenerator[str, None]:
     while batches := await answer.read():
         chunks = (to_chunk(record, output) for output, records in batches for record in records)
-        yield "".join(cast(Text, chunk).text for chunk in chunks)
+        if piece := "".join(chunk.text for chunk in chunks if isinstance(chunk, Text)):
+            yield piece
 
 
 async def _events(answer: Answer) -> AsyncGenerator[bytes, None]:
@@ -75,27 +111,34 @@ async def _events(answer: Answer) -> AsyncGenerator[bytes, None]:
     yield event({"type": "transcript.text.done", "text": "".join(pieces)})
 
 
-async def _read_form(request: web.Request) -> tuple[bytes, dict[str, Any]]:
-    """In memory, since a pod's file system may be read-only."""
-    check_length(request)
-    if request.content_type != "multipart/form-data":
-        raise invalid(None, "the body must be multipart/form-data, with the audio in the field `file`")
-    parts: dict[str, bytes] = {}
-    size = count = 0
-    try:
-        async for part in await request.multipart():
-            if not isinstance(part, BodyPartReader) or not part.name or (count := count + 1) > _MAX_FIELDS:
-                raise ValueError("a part has no name, or there are too many")
-            blocks = []
-            while block := await part.read_chunk(1 << 18):
-                if (size := size + len(block)) > MAX_BODY_BYTES:
-                    raise too_large()
-                blocks.append(block)
-            parts[part.name] = b"".join(blocks)
-        file = parts.pop("file", None)
-        fields = {name: value.decode() for name, value in parts.items() if value}
-    except (ValueError, AssertionError, KeyError, RuntimeError, HttpProcessingError) as error:
-        raise invalid(None, f"the form is malformed: {str(error)[:200]}") from None
-    if file is None:
+async def _vllm_events(
+    answer: Answer, body: TranscriptionBody, head: dict[str, Any]
+) -> AsyncGenerator[bytes, None]:
+    head = head | {"object": "transcription.chunk"}
+    async for piece in _pieces(answer):
+        yield event(head | {"choices": [{"delta": {"content": piece}}]})
+    end = answer.end_of("transcript") or End()
+    yield event(head | {"choices": [{"delta": {"content": ""}, "finish_reason": end.reason or "stop"}]})
+    if body.stream_include_usage or body.stream_continuous_usage_stats:
+        yield event(head | {"choices": [], "usage": usage_of(end)})
+    yield DONE
+
+
+def _sorted_out(form: list[tuple[str, bytes]], claim: Claim) -> tuple[bytes, dict[str, Any]]:
+    files = [content for name, content in form if name == "file"]
+    if not files:
         raise invalid("file", "this parameter is required", "missing_required_parameter")
-    return file, fields
+    if len(files) > 1:
+        raise invalid("file", "send one file a request")
+    fields: dict[str, Any] = {}
+    for key, content in form:
+        if (name := key.removesuffix("[]")) == "file" or not content:
+            continue
+        try:
+            value = decode_json(b'{"":%b}' % content, claim)[""] if name in JSON_FIELDS else content.decode()
+        except UnicodeDecodeError:
+            raise invalid(name[:80], "must be UTF-8") from None
+        except Failure as failure:
+            raise (invalid(name, "must be JSON, in a form") if failure.status == 400 else failure) from None
+        fields[name] = [*fields.get(name, ()), value] if name == "timestamp_granularities" else value
+    return files[0], fields

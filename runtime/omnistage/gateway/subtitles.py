@@ -1,0 +1,76 @@
+"""A transcript with its times, as OpenAI's verbose JSON, SubRip or WebVTT."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert
+
+from omnistage.chunks import Chunk, Data, Text
+from omnistage.routing.failure import Failure
+
+
+class _Segment(Struct):
+    start: float
+    end: float
+    text: str
+
+
+class Transcript:
+    """Beside its text, a stage can yield `Data({"language": ...})` and `Data({"segment": ...})`."""
+
+    def __init__(self, seconds: float, language: str | None) -> None:
+        self._seconds, self._language = seconds, language
+        self._pieces: list[str] = []
+        self._segments: list[dict[str, Any]] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def add(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            if isinstance(chunk, Text):
+                self._pieces.append(chunk.text)
+            elif isinstance(chunk, Data) and isinstance(chunk.json, dict):
+                self._language = chunk.json.get("language", self._language)
+                if "segment" in chunk.json:
+                    self._add_segment(chunk.json["segment"])
+
+    def details(self) -> dict[str, Any]:
+        segments = [{"id": number, **segment} for number, segment in enumerate(self._timed())]
+        language = self._language or "unknown"
+        return {"task": "transcribe", "language": language, "duration": self._seconds, "segments": segments}
+
+    def srt(self) -> str:
+        cues = (f"{_span(each, ',')}\n{_one_line(each['text'])}\n\n" for each in self._timed())
+        return "".join(f"{number}\n{cue}" for number, cue in enumerate(cues, 1))
+
+    def vtt(self) -> str:
+        cues = (f"{_span(each, '.')}\n{escape(_one_line(each['text']), False)}\n\n" for each in self._timed())
+        return "WEBVTT\n\n" + "".join(cues)
+
+    def _add_segment(self, segment: Any) -> None:
+        try:
+            convert(segment, _Segment)
+        except ValidationError as error:
+            raise Failure(502, f"the transcribing stage yielded a malformed segment: {error}") from None
+        self._segments.append(segment)
+
+    def _timed(self) -> list[dict[str, Any]]:
+        segments = self._segments or [{"start": 0.0, "end": self._seconds, "text": self.text}]
+        return [segment for segment in segments if segment["text"].strip()]
+
+
+def _one_line(text: str) -> str:
+    """A blank line would end the cue."""
+    return " ".join(text.split())
+
+
+def _span(segment: dict[str, Any], point: str) -> str:
+    return f"{_clock(segment['start'], point)} --> {_clock(segment['end'], point)}"
+
+
+def _clock(seconds: float, point: str) -> str:
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds // 1000:02}{point}{milliseconds % 1000:03}"
