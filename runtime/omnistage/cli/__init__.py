@@ -18,6 +18,7 @@ _MODULES = {
     "operator": "cluster",
     "gateway": "pods",
     "worker": "pods",
+    "workers": "workers",
 }
 
 

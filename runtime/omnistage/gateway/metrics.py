@@ -109,3 +109,6 @@ class Metrics(Collector):
             self._first_audio.observe(at - run.started)
         if run.failure and run.failure.stage:
             self._errors.labels(run.failure.stage, run.failure.status).inc()
+
+
+METRICS = web.AppKey("metrics", Metrics)

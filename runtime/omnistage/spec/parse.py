@@ -59,6 +59,8 @@ def _field_faults(error: ValidationError) -> Iterator[Fault]:
         path, message = detail["loc"], _message(detail)
         if len(path) > 3 and path[-3] in ("requests", "limits"):  # one error for each half of the union
             path, message = path[:-1], f"{detail['input']!r} is no quantity, such as 2, 500m or 4Gi"
+        elif len(path) > 3 and path[-3] == "rollout":
+            path, message = path[:-1], "must be a number of pods or a percentage, such as 1 or 25%"
         if path not in seen:
             seen.add(path)
             yield Fault(path, message)
