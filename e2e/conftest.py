@@ -1,20 +1,21 @@
+import os
 import re
 import secrets
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
+from e2e.cluster.kind import kind_cluster
 from e2e.cluster.launch import local_cluster
 from e2e.product import operator  # noqa: F401
 
-CLUSTER = pytest.StashKey()
-
 
 @pytest.fixture(scope="session")
-def cluster(pytestconfig):
-    with local_cluster() as running:
-        pytestconfig.stash[CLUSTER] = running
+def cluster():
+    kind = os.environ.get("OMNISTAGE_E2E_KIND")
+    with nullcontext(kind_cluster(Path(kind))) if kind else local_cluster() as running:
         yield running
-        del pytestconfig.stash[CLUSTER]
 
 
 @pytest.fixture
@@ -32,6 +33,6 @@ def namespace(cluster, request):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and "cluster" in item.fixturenames and CLUSTER in item.config.stash:
-        report.sections.append(("cluster", item.config.stash[CLUSTER].describe()))
+    if report.failed and report.when != "teardown" and (cluster := item.funcargs.get("cluster")):
+        report.sections.append(("cluster", cluster.describe()))
     return report

@@ -11,6 +11,7 @@ from pathlib import Path
 from signal import Signals
 from typing import Any, TypeVar
 
+from e2e.cluster import images
 from e2e.cluster.tools import tool
 
 T = TypeVar("T")
@@ -83,6 +84,10 @@ class Cluster:
         """Yields a loopback URL. Each connection to it goes to one of the Service's ready endpoints."""
         with self._forwarder(namespace, service, port) as local_port:
             yield f"http://127.0.0.1:{local_port}"
+
+    def load_image(self, name: str, unpacked: Path) -> None:
+        """From now on, pods that name this image run the one that `Builder.unpack` gave."""
+        images.load(name, unpacked, self.kubeconfig.parent / images.STORE)
 
     def signal(self, namespace: str, pod: str, number: Signals, container: str = "") -> None:
         """Signals every process of the pod, or of one of its containers."""

@@ -1,12 +1,15 @@
 """Maps an image's name to its files, entry point, environment and user."""
 
+import json
 import os
 import re
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from urllib.parse import quote
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+STORE = "images"  # the folder of loaded images, beside the kubeconfig
 
 _OURS = re.compile(r"omnistage/(operator|gateway|worker-(python|piper|vllm(-omni)?(-cpu)?)):[\w.-]+")
 _SYSTEM = ("/bin", "/lib", "/lib64", "/sbin", "/usr")
@@ -29,7 +32,15 @@ class UnknownImageError(LookupError):
     pass
 
 
-def pull(name: str) -> Image:
+def load(name: str, unpacked: Path, store: Path) -> None:
+    """Makes a built image known by a name. `unpacked` holds its `rootfs` and its `config.json`."""
+    store.mkdir(exist_ok=True)
+    (store / quote(name, safe="")).symlink_to(unpacked)
+
+
+def pull(name: str, store: Path) -> Image:
+    if (unpacked := store / quote(name, safe="")).exists():
+        return _built_image(unpacked.resolve())
     if not _OURS.fullmatch(name):
         raise UnknownImageError(
             f'Failed to pull image "{name}": the test cluster has only those in e2e/cluster/images.py.'
@@ -43,6 +54,20 @@ def with_hub_cache(image: Image) -> Image:
     files = {PurePosixPath(models): models.resolve()} if models.exists() else {}
     env = {"HF_HUB_CACHE": str(models), "HF_HUB_OFFLINE": "1"}
     return replace(image, files=image.files | files, env=image.env | env)
+
+
+def _built_image(unpacked: Path) -> Image:
+    config = json.loads((unpacked / "config.json").read_text())
+    user, _, group = config.get("User", "0").partition(":")
+    return Image(
+        files={PurePosixPath("/"): unpacked / "rootfs"},
+        entrypoint=tuple(config.get("Entrypoint", ())),
+        env=dict(variable.split("=", 1) for variable in config.get("Env", ())),
+        user=int(user),
+        group=int(group or 0),
+        cmd=tuple(config.get("Cmd", ())),
+        working_dir=config.get("WorkingDir") or "/",
+    )
 
 
 def _host_image() -> Image:

@@ -8,7 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
-from e2e.cluster import network
+from e2e.cluster import images, network
 from e2e.cluster.agent.api import Api
 from e2e.cluster.agent.claims import provision_claims
 from e2e.cluster.agent.logs import serve_logs
@@ -47,7 +47,7 @@ async def _run(state: Path, door: socket.socket) -> None:
             await api.wait_for("/readyz")
             for component in ("kube-controller-manager", "kube-scheduler"):
                 tasks.create_task(control_plane.run(component))
-            nodes, pods = Nodes(api), Pods(api, state / "pods")
+            nodes, pods = Nodes(api), Pods(api, state / "pods", state / images.STORE)
             tasks.create_task(nodes.run())
             tasks.create_task(pods.run())
             tasks.create_task(provision_claims(api, state / "claims"))

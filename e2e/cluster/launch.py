@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -28,14 +29,16 @@ START_SECONDS = 100
 
 
 @contextmanager
-def local_cluster() -> Iterator[Cluster]:
+def local_cluster(*, ipv6: bool = False) -> Iterator[Cluster]:
     install_all()
+    ip_version = "6" if ipv6 else "4"
+    host = str(network.host(ip_version))
     with ExitStack() as stack:
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="omnistage-cluster-")))
         credentials = Credentials(state / "credentials")
-        credentials.generate(["127.0.0.1", str(network.HOST)])
-        door = stack.enter_context(_namespaces(state))
-        api_port = stack.enter_context(tunnel(door, lambda: (str(network.HOST), API_PORT)))
+        credentials.generate(["127.0.0.1", host])
+        door = stack.enter_context(_namespaces(state, ip_version))
+        api_port = stack.enter_context(tunnel(door, lambda: (host, API_PORT)))
         server = f"https://127.0.0.1:{api_port}"
         credentials.write_kubeconfig(state / "kubeconfig", server)
         yield Cluster(
@@ -44,7 +47,7 @@ def local_cluster() -> Iterator[Cluster]:
 
 
 @contextmanager
-def _namespaces(state: Path) -> Iterator[Door]:
+def _namespaces(state: Path, ip_version: str) -> Iterator[Door]:
     """Runs `e2e.cluster.inside`, which ends with all its descendants when our end of the door closes."""
     ours, theirs = socket.socketpair()
     isolation = ["--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
@@ -52,6 +55,7 @@ def _namespaces(state: Path) -> Iterator[Door]:
         process = subprocess.Popen(
             [str(tool("unshare")), *isolation, sys.executable, "-m", "e2e.cluster.inside", str(state)],
             cwd=CHECKOUT,
+            env=os.environ | {network.IP_VERSION: ip_version},
             stdin=theirs.fileno(),
             stdout=log,
             stderr=log,

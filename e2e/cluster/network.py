@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import itertools
+import os
 from asyncio.subprocess import PIPE, STDOUT, Process
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,12 +12,24 @@ from e2e.cluster.tools import tool
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-PODS = ipaddress.ip_network("10.244.0.0/16")
-SERVICES = ipaddress.ip_network("10.96.0.0/16")
-HOST = PODS[1]  # the API server's address, and every node's
+# For each IP version, the pods' range and the Services'.
+_RANGES = {"4": ("10.244.0.0/16", "10.96.0.0/16"), "6": ("fd00:244::/64", "fd00:96::/112")}
+# A cluster's own process has one version for life, and gets it from `launch` in this variable.
+IP_VERSION = "OMNISTAGE_E2E_IP_VERSION"
+
+
+def host(version: str) -> IpAddress:
+    """The API server's address, and every node's."""
+    return ipaddress.ip_network(_RANGES[version][0])[1]
+
+
+_VERSION = os.environ.get(IP_VERSION, "4")
+PODS, SERVICES = map(ipaddress.ip_network, _RANGES[_VERSION])
+HOST = host(_VERSION)
 
 _BRIDGE = "pods"
 _BRIDGE_MAC = "02:00:00:00:00:01"
+_AT_ONCE = " nodad" if HOST.version == 6 else ""  # or IPv6 first spends a second looking for a duplicate
 _numbers = itertools.count(2)
 
 
@@ -29,7 +42,7 @@ async def create_bridge() -> None:
     await _ip(
         "link set dev lo up",
         f"link add name {_BRIDGE} address {_BRIDGE_MAC} type bridge",
-        f"address add {HOST}/{PODS.prefixlen} dev {_BRIDGE}",
+        f"address add {HOST}/{PODS.prefixlen} dev {_BRIDGE}{_AT_ONCE}",
         f"link set dev {_BRIDGE} up",
     )
 
@@ -55,7 +68,7 @@ class PodNetwork:
         )
         await _ip(
             "link set dev lo up",
-            f"address add {pod.address}/{PODS.prefixlen} dev eth0",
+            f"address add {pod.address}/{PODS.prefixlen} dev eth0{_AT_ONCE}",
             "link set dev eth0 up",
             f"route add default via {HOST}",
             prefix=pod.enter,

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import getpass
 import os
 import shutil
 import subprocess
@@ -30,7 +31,11 @@ _CONDA_PACKAGES = _CLUSTER_PACKAGES | {
 }
 _FILE_NAMES = {"helm3": "helm"}
 # Not on conda-forge. Each comes from the first of its packages that this Debian or Ubuntu release has.
-_DEBIAN_PACKAGES = {"mmdebstrap": ("mmdebstrap",), "promtool": ("promtool", "prometheus")}
+_DEBIAN_PACKAGES = {
+    "mmdebstrap": ("mmdebstrap",),
+    "netavark": ("netavark",),
+    "promtool": ("promtool", "prometheus"),
+}
 _SYSTEM_PACKAGES = {"ip": "iproute2", "nsenter": "util-linux", "unshare": "util-linux"}
 
 
@@ -41,9 +46,10 @@ def tool(name: str) -> Path:
     if name in _DEBIAN_PACKAGES:
         if found := shutil.which(name):
             return Path(found)
-        return install_once(name, partial(_from_debian, _DEBIAN_PACKAGES[name])) / "usr" / "bin" / name
+        prefix = _install_once(name, partial(_from_debian, _DEBIAN_PACKAGES[name]))
+        return next(path for folder in ("bin", "lib/podman") for path in prefix.glob(f"usr/{folder}/{name}"))
     package, version = _CONDA_PACKAGES[name]
-    prefix = install_once(f"{package}-{version}", partial(_from_conda, f"{package}=={version}"))
+    prefix = _install_once(f"{package}-{version}", partial(_from_conda, f"{package}=={version}"))
     return prefix / "bin" / _FILE_NAMES.get(name, name)
 
 
@@ -53,7 +59,7 @@ def install_all() -> None:
         tool(name)
 
 
-def install_once(name: str, install: Callable[[Path], None]) -> Path:
+def _install_once(name: str, install: Callable[[Path], None]) -> Path:
     """Returns `.tools/NAME`, which one of all the processes that ask for it has filled."""
     prefix = TOOLS / name
     complete = prefix / ".complete"
@@ -84,6 +90,7 @@ def _from_debian(packages: tuple[str, ...], prefix: Path) -> None:
     work = prefix / "apt"
     (work / "partial").mkdir(parents=True)
     apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
+    apt += ["-o", f"APT::Sandbox::User={getpass.getuser()}"]  # `_apt` may not be let into the checkout
     subprocess.run([*apt, "-o", "Acquire::Retries=3", "update"], check=False, timeout=600)
     if all(subprocess.run([*apt, "download", name], cwd=work, timeout=600).returncode for name in packages):
         raise FileNotFoundError(f"apt could not fetch {' or '.join(packages)}.")

@@ -88,7 +88,7 @@ class Container:
 
     async def _plan(self) -> Launch:
         pod, spec = self._pod, self._spec
-        image = images.pull(spec["image"])
+        image = images.pull(spec["image"], pod.image_store)
         security = pod.spec.get("securityContext", {}) | spec.get("securityContext", {})
         user = security.get("runAsUser", image.user)
         if user == 0 and security.get("runAsNonRoot"):

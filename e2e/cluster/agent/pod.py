@@ -17,11 +17,12 @@ log = logging.getLogger(__name__)
 
 
 class Pod:
-    def __init__(self, api: Api, manifest: Object, folder: Path) -> None:
+    def __init__(self, api: Api, manifest: Object, folder: Path, image_store: Path) -> None:
         self.name: str = manifest["metadata"]["name"]
         self.namespace: str = manifest["metadata"]["namespace"]
         self.spec: Object = manifest["spec"]
         self.folder = folder
+        self.image_store = image_store
         self.hostname: str = self.spec.get("hostname", self.name[:63])
         self.hosts_file = folder / "hosts"
         self.grace: float = self.spec["terminationGracePeriodSeconds"]
@@ -117,7 +118,9 @@ class Pod:
     async def _connect(self) -> network.PodNetwork:
         self.network = await network.PodNetwork.create()
         self.references.pod_address = str(self.network.address)
-        self.hosts_file.write_text(f"127.0.0.1 localhost\n{self.network.address} {self.hostname}\n")
+        self.hosts_file.write_text(
+            f"127.0.0.1 localhost\n::1 localhost\n{self.network.address} {self.hostname}\n"
+        )
         return self.network
 
     def _fail(self, reason: str, message: str) -> None:

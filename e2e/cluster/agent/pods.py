@@ -8,9 +8,10 @@ from e2e.cluster.agent.pod import Pod
 
 
 class Pods:
-    def __init__(self, api: Api, folder: Path) -> None:
+    def __init__(self, api: Api, folder: Path, image_store: Path) -> None:
         self._api = api
         self._folder = folder
+        self._image_store = image_store
         self._pods: dict[str, Pod] = {}
 
     def find(self, namespace: str, name: str) -> Pod | None:
@@ -27,7 +28,7 @@ class Pods:
                         pod.terminate(grace=0)
                 elif item["spec"].get("nodeName"):
                     if uid not in self._pods:
-                        self._pods[uid] = Pod(self._api, item, self._folder / uid)
+                        self._pods[uid] = Pod(self._api, item, self._folder / uid, self._image_store)
                         tasks.create_task(self._pods[uid].run())
                     self._pods[uid].update(item)
 

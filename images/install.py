@@ -1,0 +1,129 @@
+"""Runs inside an image build: `install.py dependencies IMAGE`, then `install.py omnistage IMAGE`.
+
+A package that the base has keeps its version, since vLLM's images are built against theirs. Any other
+comes at the lock's version and hash.
+"""
+
+import os
+import pkgutil
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches, metadata
+from pathlib import Path
+
+SOURCE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Contents:
+    imports: tuple[str, ...]
+    """What must import, with all its submodules."""
+    extra: str = ""
+    engine: str = ""
+    add: tuple[str, ...] = ()
+    omit: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+    """Large folders to delete, each a distribution's name and a pattern below it."""
+
+
+_WORKER = ("omnistage.cli.pods", "omnistage.worker", "av", "ml_dtypes", "soxr")
+_VLLM_AUDIO = ("mistral-common[audio]", "scipy", "soundfile")  # vLLM's images leave its `audio` extra out
+_VLLM = Contents(_WORKER, "vllm", "vllm", add=_VLLM_AUDIO, omit=("vllm",))
+_OMNI = Contents(_WORKER, "omni", "vllmOmni", add=_VLLM_AUDIO, omit=("vllm", "vllm-omni"))
+IMAGES = {
+    "operator": Contents(
+        ("omnistage.cli.cluster", "omnistage_operator"),
+        "operator",
+        omit=("av", "ml-dtypes", "numpy", "pyzmq", "soxr", "webrtcvad-wheels"),  # it handles no chunk
+        unused=("kubernetes/aio",),
+    ),
+    "gateway": Contents(
+        ("omnistage.cli.pods", "omnistage.gateway", "av", "grpc", "webrtcvad"),
+        "grpc",
+        unused=("numpy/**/tests",),
+    ),
+    "worker-python": Contents(_WORKER),
+    "worker-piper": Contents((*_WORKER, "omnistage.engines.piper", "piper.voice"), "piper", "piper"),
+    "worker-vllm": _VLLM,
+    "worker-vllm-cpu": _VLLM,
+    "worker-vllm-omni": _OMNI,
+    "worker-vllm-omni-cpu": _OMNI,
+}
+
+
+def install_dependencies(image: str) -> None:
+    contents = IMAGES[image]
+    project = tomllib.loads((SOURCE / "pyproject.toml").read_text())["project"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"].get(contents.extra, [])]
+    wanted = [entry for entry in wanted if _name(entry) not in contents.omit] + list(contents.add)
+    lock = _entries("dev.txt")
+    # Only workers load modules that no build can foresee. The others get bytecode from `_import_all`.
+    options = ["--compile-bytecode"] if image.startswith("worker-") else []
+    pins = [f"{_name(entry)}=={held}" if (held := _installed(entry)) else entry for entry in lock]
+    _uv(*options, *wanted, "--constraints", listing=pins)
+    invalidate_caches()
+    for pattern in contents.unused:
+        site = Path(str(metadata.distribution(pattern.partition("/")[0]).locate_file("")))
+        for folder in list(site.glob(pattern)):
+            shutil.rmtree(folder)
+    if image == "worker-vllm-omni-cpu":
+        # vLLM-Omni's own list of dependencies needs CUDA, and it needs an older transformers than vLLM does.
+        # So the locks decide, with the one exception to keeping the base's versions.
+        missing = [entry for entry in _entries("omni.txt") if not _installed(entry)]
+        older = [entry for entry in lock if _name(entry) in ("tokenizers", "transformers")]
+        _uv(*options, "--no-deps", "--requirements", listing=missing + older)
+
+
+def install_omnistage(image: str) -> None:
+    _uv("--no-deps", "--requirements", listing=[f"omnistage @ {SOURCE.as_uri()}"])
+    invalidate_caches()
+    for name in IMAGES[image].imports:
+        _import_all(name)
+    import_module("omnistage.extras").check_engine(IMAGES[image].engine)
+    with open("/etc/passwd", "a") as users, open("/etc/group", "a") as groups:
+        users.write("omnistage:x:65532:65532::/tmp:/usr/sbin/nologin\n")
+        groups.write("omnistage:x:65532:\n")
+
+
+def _import_all(name: str) -> None:
+    """Fails the build on a missing library, and writes the bytecode that a read-only pod cannot."""
+    module = import_module(name)
+    if name.startswith("omnistage"):
+        for found in pkgutil.walk_packages(getattr(module, "__path__", []), f"{name}."):
+            import_module(found.name)
+
+
+def _entries(lock: str) -> list[str]:
+    return re.findall(r"^\w.*", (SOURCE / lock).read_text().replace("\\\n", ""), re.MULTILINE)
+
+
+def _name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement)[0]
+
+
+def _installed(requirement: str) -> str | None:
+    try:
+        return metadata.version(_name(requirement))
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _uv(*arguments: str, listing: list[str]) -> None:
+    """`listing` becomes a file, which follows the last argument."""
+    command = ["/installer/bin/uv", "pip", "install", "--python", sys.executable, "--break-system-packages"]
+    command += ["--cache-dir=/var/cache/uv", "--link-mode=copy", "--reinstall-package=omnistage"]
+    if index := os.environ.get("PIP_INDEX_URL"):
+        command.append(f"--default-index={index}")
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        print(*listing, sep="\n", file=file, flush=True)
+        subprocess.run([*command, *arguments, file.name], check=True)
+
+
+if __name__ == "__main__":
+    step, name = sys.argv[1:]
+    {"dependencies": install_dependencies, "omnistage": install_omnistage}[step](name)
