@@ -45,7 +45,7 @@ async def call_stage(
 
 
 async def _update(pool: Pool, replicas: list[Replica], change: Change, seconds: float) -> list[Reply]:
-    """One replica tries the checkpoint. Once it reports the new version, `Upkeep` takes the others in turn."""
+    """One replica tries the checkpoint. Once it reports the version, `Upkeep` takes the others in turn."""
     deadline = monotonic() + seconds
     first = next((replica for replica in replicas if replica.load), replicas[0])
     reply = await first.call(change.method, change.arguments, seconds, version=change.version)

@@ -1,0 +1,96 @@
+"""A `GenerateRequest` as a prompt and settings. What cannot be honoured is refused by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import DecodeError, json
+
+from omnistage.gateway.errors import invalid, unsupported
+
+MAX_SAMPLES = 16
+_MAX_STOPS = 64
+_RANGES: Mapping[str, tuple[float, float]] = {
+    "temperature": (0, 2),
+    "top_p": (0, 1),
+    "top_k": (0, 2**31 - 1),
+    "min_p": (0, 1),
+    "frequency_penalty": (-2, 2),
+    "presence_penalty": (-2, 2),
+    "repetition_penalty": (1e-3, 1e3),
+    "max_tokens": (1, 2**31),
+    "min_tokens": (0, 2**31),
+    "seed": (-(2**31), 2**31),
+    "n": (1, MAX_SAMPLES),
+    "logprobs": (0, 20),
+}
+_TEXT_ONLY = ("skip_special_tokens", "spaces_between_special_tokens", "include_stop_str_in_output")
+_NO_MEDIA = "send images to /v1/chat/completions"
+_NO_HANDOVER = "the pipeline's own `prefill` and `decode` stages hand the KV cache over"
+_REFUSED = {
+    "mm_inputs": _NO_MEDIA,
+    "extra_mm_inputs": _NO_MEDIA,
+    "media_refs": _NO_MEDIA,
+    "kv_transfer_params": _NO_HANDOVER,
+    "kv_transfer_params_json": _NO_HANDOVER,
+}
+
+
+def prompt_of(request: Any) -> str | list[int]:
+    for field, _ in request.ListFields():
+        if field.name in _REFUSED:
+            raise unsupported(field.name, _REFUSED[field.name])
+    if request.data_parallel_rank:
+        raise unsupported("data_parallel_rank", "the gateway chooses the replica")
+    prompt: str | list[int] = request.text or list(request.tokenized.input_ids)
+    if not prompt:
+        raise invalid("input", "give `text`, or `tokenized` with at least one id")
+    if (keep := request.sampling_params.truncate_prompt_tokens) > 0 and isinstance(prompt, list):
+        return prompt[-keep:]
+    if request.sampling_params.HasField("truncate_prompt_tokens"):
+        raise unsupported("truncate_prompt_tokens", "it takes a positive count, and a prompt of token ids")
+    return prompt
+
+
+def settings_of(sampling: Any) -> dict[str, Any]:
+    """A field at its zero is one left unset, but for those that the protocol marks optional."""
+    given = {field.name: value for field, value in sampling.ListFields()}
+    if "prompt_logprobs" in given:
+        raise unsupported("prompt_logprobs", "only the answer's tokens have logprobs")
+    settings = {name: _within(name, given[name], *_RANGES[name]) for name in _RANGES if name in given}
+    if settings.get("min_tokens", 0) > settings.get("max_tokens", 2**31):
+        raise invalid("min_tokens", "it must not exceed max_tokens")
+    if len(sampling.stop) > _MAX_STOPS or "" in sampling.stop:
+        raise invalid("stop", f"it takes up to {_MAX_STOPS} strings, none of them empty")
+    settings |= {name: list(given[name]) for name in ("stop", "stop_token_ids") if name in given}
+    if sampling.stop:  # answers are token ids, so how they read matters only for finding these
+        settings |= {name: getattr(sampling, name) for name in _TEXT_ONLY}
+    if sampling.ignore_eos:
+        settings["ignore_eos"] = True
+    if biases := sampling.logit_bias:
+        settings["logit_bias"] = {str(id_): _within("logit_bias", biases[id_], -100, 100) for id_ in biases}
+    if "logprobs" in settings:
+        settings |= {"logprobs": True, "top_logprobs": settings["logprobs"]}
+    if constraint := _constraint(sampling):
+        settings["structured_outputs"] = constraint
+    return settings
+
+
+def _within(name: str, value: float, low: float, high: float) -> Any:
+    if not low <= value <= high:
+        raise invalid(name, f"it must be from {low} to {high}, not {value:g}")
+    return float(f"{value:.7g}") if isinstance(value, float) else value  # 0.7 arrives as 0.699999988
+
+
+def _constraint(sampling: Any) -> dict[str, Any] | None:
+    kind = sampling.WhichOneof("constraint")
+    if kind is None or (kind == "json_object" and not sampling.json_object):
+        return None
+    value = list(sampling.choice.choices) if kind == "choice" else getattr(sampling, kind)
+    if not value:
+        raise invalid(kind, "it is empty")
+    if kind != "json_schema":
+        return {kind: value}
+    try:
+        return {"json": json.decode(value, type=dict[str, Any])}
+    except (DecodeError, RecursionError) as error:
+        raise invalid(kind, f"it is not a JSON object: {error}") from None
