@@ -91,6 +91,163 @@ spec:
                       maximum: 10000
                       minimum: 0
                       type: integer
+                    autoscaling:
+                      description: Follow the stage's queue depth, in place of `replicas`.
+                      required:
+                      - maxReplicas
+                      type: object
+                      properties:
+                        minReplicas:
+                          description: The fewest pods. With 0, an idle stage stops, and a request wakes it. A gateway
+                            needs at least 1.
+                          maximum: 10000
+                          minimum: 0
+                          type: integer
+                        maxReplicas:
+                          description: The most pods.
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        targetQueueDepth:
+                          description: 'Requests waiting or computing, for each pod. Default: 70% of `maxConcurrency`;
+                            100 for a gateway.'
+                          maximum: 1000000
+                          minimum: 0.001
+                          type: number
+                        idleSeconds:
+                          description: 'With `minReplicas: 0`, how long no request must have needed the stage before
+                            it stops.'
+                          maximum: 604800
+                          minimum: 1
+                          type: integer
+                        behavior:
+                          description: How fast the count moves.
+                          type: object
+                          properties:
+                            scaleUp:
+                              description: 'Default: at once, by at most 4 pods or 100% a minute.'
+                              type: object
+                              properties:
+                                stabilizationWindowSeconds:
+                                  description: How long the need for a change must last.
+                                  maximum: 3600
+                                  minimum: 0
+                                  type: integer
+                                selectPolicy:
+                                  description: Which of the policies counts.
+                                  enum:
+                                  - Max
+                                  - Min
+                                  - Disabled
+                                  type: string
+                                policies:
+                                  description: Limits on the pace.
+                                  maxItems: 16
+                                  minItems: 1
+                                  type: array
+                                  items:
+                                    description: How far the count may move in one period.
+                                    required:
+                                    - type
+                                    - value
+                                    - periodSeconds
+                                    type: object
+                                    properties:
+                                      type:
+                                        description: What `value` counts.
+                                        enum:
+                                        - Pods
+                                        - Percent
+                                        type: string
+                                      value:
+                                        description: The largest change.
+                                        maximum: 1000000
+                                        minimum: 1
+                                        type: integer
+                                      periodSeconds:
+                                        description: The period.
+                                        maximum: 1800
+                                        minimum: 1
+                                        type: integer
+                                tolerance:
+                                  description: The share by which the depth may miss its target. It needs the cluster's
+                                    HPAConfigurableTolerance.
+                                  x-kubernetes-preserve-unknown-fields: true
+                            scaleDown:
+                              description: 'Default: after 10 minutes, by at most 1 pod or 25% a minute.'
+                              type: object
+                              properties:
+                                stabilizationWindowSeconds:
+                                  description: How long the need for a change must last.
+                                  maximum: 3600
+                                  minimum: 0
+                                  type: integer
+                                selectPolicy:
+                                  description: Which of the policies counts.
+                                  enum:
+                                  - Max
+                                  - Min
+                                  - Disabled
+                                  type: string
+                                policies:
+                                  description: Limits on the pace.
+                                  maxItems: 16
+                                  minItems: 1
+                                  type: array
+                                  items:
+                                    description: How far the count may move in one period.
+                                    required:
+                                    - type
+                                    - value
+                                    - periodSeconds
+                                    type: object
+                                    properties:
+                                      type:
+                                        description: What `value` counts.
+                                        enum:
+                                        - Pods
+                                        - Percent
+                                        type: string
+                                      value:
+                                        description: The largest change.
+                                        maximum: 1000000
+                                        minimum: 1
+                                        type: integer
+                                      periodSeconds:
+                                        description: The period.
+                                        maximum: 1800
+                                        minimum: 1
+                                        type: integer
+                                tolerance:
+                                  description: The share by which the depth may miss its target. It needs the cluster's
+                                    HPAConfigurableTolerance.
+                                  x-kubernetes-preserve-unknown-fields: true
+                        triggers:
+                          description: More KEDA triggers. They need the chart's `autoscaling.provider` to be KEDA.
+                          maxItems: 32
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                        message: maxReplicas is below minReplicas
+                    rollout:
+                      description: How the stage's pods are replaced.
+                      type: object
+                      properties:
+                        maxSurge:
+                          description: 'Extra pods during a rollout: a number, or a percentage of the replicas.'
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxUnavailable:
+                          description: 'Pods that may be missing when there is no room to surge. Default: one, but
+                            never the last.'
+                          x-kubernetes-preserve-unknown-fields: true
+                        waitSeconds:
+                          description: How long a new pod waits for a node before an old one makes room for it.
+                          maximum: 86400
+                          minimum: 0
+                          type: integer
                     maxConcurrency:
                       description: Requests that one replica works on at once. Each engine has a default.
                       maximum: 65536
@@ -192,6 +349,11 @@ spec:
                       description: Defaults for a request's settings at this stage, such as `temperature` or `voice`.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    colocateWith:
+                      description: Run in that stage's pod, on its GPUs, and scale with it.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
                     vllm:
                       description: Run a model on vLLM.
                       required:
@@ -298,6 +460,8 @@ spec:
                   - rule: '!has(self.inputs) || !(self.name in self.inputs)'
                     messageExpression: '"stage ''%s'' reads itself: its inputs form a cycle".format([self.name])'
                     fieldPath: .inputs
+                  - rule: '!has(self.replicas) || !has(self.autoscaling)'
+                    message: set `replicas` or `autoscaling`, not both
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
@@ -395,6 +559,163 @@ spec:
                     maximum: 10000
                     minimum: 0
                     type: integer
+                  autoscaling:
+                    description: Follow the stage's queue depth, in place of `replicas`.
+                    required:
+                    - maxReplicas
+                    type: object
+                    properties:
+                      minReplicas:
+                        description: The fewest pods. With 0, an idle stage stops, and a request wakes it. A gateway
+                          needs at least 1.
+                        maximum: 10000
+                        minimum: 0
+                        type: integer
+                      maxReplicas:
+                        description: The most pods.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      targetQueueDepth:
+                        description: 'Requests waiting or computing, for each pod. Default: 70% of `maxConcurrency`;
+                          100 for a gateway.'
+                        maximum: 1000000
+                        minimum: 0.001
+                        type: number
+                      idleSeconds:
+                        description: 'With `minReplicas: 0`, how long no request must have needed the stage before
+                          it stops.'
+                        maximum: 604800
+                        minimum: 1
+                        type: integer
+                      behavior:
+                        description: How fast the count moves.
+                        type: object
+                        properties:
+                          scaleUp:
+                            description: 'Default: at once, by at most 4 pods or 100% a minute.'
+                            type: object
+                            properties:
+                              stabilizationWindowSeconds:
+                                description: How long the need for a change must last.
+                                maximum: 3600
+                                minimum: 0
+                                type: integer
+                              selectPolicy:
+                                description: Which of the policies counts.
+                                enum:
+                                - Max
+                                - Min
+                                - Disabled
+                                type: string
+                              policies:
+                                description: Limits on the pace.
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                                items:
+                                  description: How far the count may move in one period.
+                                  required:
+                                  - type
+                                  - value
+                                  - periodSeconds
+                                  type: object
+                                  properties:
+                                    type:
+                                      description: What `value` counts.
+                                      enum:
+                                      - Pods
+                                      - Percent
+                                      type: string
+                                    value:
+                                      description: The largest change.
+                                      maximum: 1000000
+                                      minimum: 1
+                                      type: integer
+                                    periodSeconds:
+                                      description: The period.
+                                      maximum: 1800
+                                      minimum: 1
+                                      type: integer
+                              tolerance:
+                                description: The share by which the depth may miss its target. It needs the cluster's
+                                  HPAConfigurableTolerance.
+                                x-kubernetes-preserve-unknown-fields: true
+                          scaleDown:
+                            description: 'Default: after 10 minutes, by at most 1 pod or 25% a minute.'
+                            type: object
+                            properties:
+                              stabilizationWindowSeconds:
+                                description: How long the need for a change must last.
+                                maximum: 3600
+                                minimum: 0
+                                type: integer
+                              selectPolicy:
+                                description: Which of the policies counts.
+                                enum:
+                                - Max
+                                - Min
+                                - Disabled
+                                type: string
+                              policies:
+                                description: Limits on the pace.
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                                items:
+                                  description: How far the count may move in one period.
+                                  required:
+                                  - type
+                                  - value
+                                  - periodSeconds
+                                  type: object
+                                  properties:
+                                    type:
+                                      description: What `value` counts.
+                                      enum:
+                                      - Pods
+                                      - Percent
+                                      type: string
+                                    value:
+                                      description: The largest change.
+                                      maximum: 1000000
+                                      minimum: 1
+                                      type: integer
+                                    periodSeconds:
+                                      description: The period.
+                                      maximum: 1800
+                                      minimum: 1
+                                      type: integer
+                              tolerance:
+                                description: The share by which the depth may miss its target. It needs the cluster's
+                                  HPAConfigurableTolerance.
+                                x-kubernetes-preserve-unknown-fields: true
+                      triggers:
+                        description: More KEDA triggers. They need the chart's `autoscaling.provider` to be KEDA.
+                        maxItems: 32
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                      message: maxReplicas is below minReplicas
+                  rollout:
+                    description: How the stage's pods are replaced.
+                    type: object
+                    properties:
+                      maxSurge:
+                        description: 'Extra pods during a rollout: a number, or a percentage of the replicas.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxUnavailable:
+                        description: 'Pods that may be missing when there is no room to surge. Default: one, but
+                          never the last.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      waitSeconds:
+                        description: How long a new pod waits for a node before an old one makes room for it.
+                        maximum: 86400
+                        minimum: 0
+                        type: integer
                   maxConcurrency:
                     description: Requests that one replica works on at once. Each engine has a default.
                     maximum: 65536
@@ -453,6 +774,61 @@ spec:
                           description: Where its value comes from, such as a `secretKeyRef`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - rule: '!has(self.replicas) || !has(self.autoscaling)'
+                  message: set `replicas` or `autoscaling`, not both
+              modelCache:
+                description: Where stages keep what they download, and find models that you put there.
+                required:
+                - claimName
+                type: object
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim, mounted at `/models`. To be shared across nodes it must
+                      be ReadWriteMany.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  readOnly:
+                    description: Use only the models that are there already, and never the network.
+                    type: boolean
+              hubTokenSecretRef:
+                description: A Hugging Face token for gated and private models. The default `key` is `token`.
+                required:
+                - name
+                type: object
+                properties:
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  key:
+                    description: The one key to read.
+                    maxLength: 253
+                    pattern: ^[-._a-zA-Z0-9]+$
+                    type: string
+              networkPolicy:
+                description: NetworkPolicies that follow the graph.
+                type: object
+                properties:
+                  enabled:
+                    description: Admit only the gateway, the operator, and the stages that can read a stage's chunks.
+                    type: boolean
+                  extraIngress:
+                    description: 'More ingress rules for every stage, as in a NetworkPolicy: for Prometheus and
+                      the like.'
+                    maxItems: 64
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+              runtimeVersion:
+                description: Our images' tag. Unset, a pipeline keeps the version that it has until its spec next
+                  changes.
+                maxLength: 128
+                pattern: ^\w[\w.-]*$
+                type: string
               encryption:
                 description: Encrypt all traffic between pods with CURVE. Large tensors then move several times
                   slower.
@@ -531,6 +907,147 @@ spec:
                     maximum: 10000
                     minimum: 0
                     type: integer
+                  autoscaling:
+                    description: Follow the number of live requests, in place of `replicas`.
+                    required:
+                    - maxReplicas
+                    type: object
+                    properties:
+                      minReplicas:
+                        description: The fewest pods. With 0, an idle stage stops, and a request wakes it. A gateway
+                          needs at least 1.
+                        maximum: 10000
+                        minimum: 0
+                        type: integer
+                      maxReplicas:
+                        description: The most pods.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                      targetQueueDepth:
+                        description: 'Requests waiting or computing, for each pod. Default: 70% of `maxConcurrency`;
+                          100 for a gateway.'
+                        maximum: 1000000
+                        minimum: 0.001
+                        type: number
+                      idleSeconds:
+                        description: 'With `minReplicas: 0`, how long no request must have needed the stage before
+                          it stops.'
+                        maximum: 604800
+                        minimum: 1
+                        type: integer
+                      behavior:
+                        description: How fast the count moves.
+                        type: object
+                        properties:
+                          scaleUp:
+                            description: 'Default: at once, by at most 4 pods or 100% a minute.'
+                            type: object
+                            properties:
+                              stabilizationWindowSeconds:
+                                description: How long the need for a change must last.
+                                maximum: 3600
+                                minimum: 0
+                                type: integer
+                              selectPolicy:
+                                description: Which of the policies counts.
+                                enum:
+                                - Max
+                                - Min
+                                - Disabled
+                                type: string
+                              policies:
+                                description: Limits on the pace.
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                                items:
+                                  description: How far the count may move in one period.
+                                  required:
+                                  - type
+                                  - value
+                                  - periodSeconds
+                                  type: object
+                                  properties:
+                                    type:
+                                      description: What `value` counts.
+                                      enum:
+                                      - Pods
+                                      - Percent
+                                      type: string
+                                    value:
+                                      description: The largest change.
+                                      maximum: 1000000
+                                      minimum: 1
+                                      type: integer
+                                    periodSeconds:
+                                      description: The period.
+                                      maximum: 1800
+                                      minimum: 1
+                                      type: integer
+                              tolerance:
+                                description: The share by which the depth may miss its target. It needs the cluster's
+                                  HPAConfigurableTolerance.
+                                x-kubernetes-preserve-unknown-fields: true
+                          scaleDown:
+                            description: 'Default: after 10 minutes, by at most 1 pod or 25% a minute.'
+                            type: object
+                            properties:
+                              stabilizationWindowSeconds:
+                                description: How long the need for a change must last.
+                                maximum: 3600
+                                minimum: 0
+                                type: integer
+                              selectPolicy:
+                                description: Which of the policies counts.
+                                enum:
+                                - Max
+                                - Min
+                                - Disabled
+                                type: string
+                              policies:
+                                description: Limits on the pace.
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                                items:
+                                  description: How far the count may move in one period.
+                                  required:
+                                  - type
+                                  - value
+                                  - periodSeconds
+                                  type: object
+                                  properties:
+                                    type:
+                                      description: What `value` counts.
+                                      enum:
+                                      - Pods
+                                      - Percent
+                                      type: string
+                                    value:
+                                      description: The largest change.
+                                      maximum: 1000000
+                                      minimum: 1
+                                      type: integer
+                                    periodSeconds:
+                                      description: The period.
+                                      maximum: 1800
+                                      minimum: 1
+                                      type: integer
+                              tolerance:
+                                description: The share by which the depth may miss its target. It needs the cluster's
+                                  HPAConfigurableTolerance.
+                                x-kubernetes-preserve-unknown-fields: true
+                      triggers:
+                        description: More KEDA triggers. They need the chart's `autoscaling.provider` to be KEDA.
+                        maxItems: 32
+                        type: array
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                      message: maxReplicas is below minReplicas
                   service:
                     description: The Service in front of the gateway.
                     type: object
@@ -552,6 +1069,26 @@ spec:
                         type: object
                         additionalProperties:
                           type: string
+                  apiKeysSecretRef:
+                    description: 'Require an API key: any line of any of the Secret''s values, or of `key`. Edits
+                      need no restart.'
+                    required:
+                    - name
+                    type: object
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: The one key to read.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                x-kubernetes-validations:
+                - rule: '!has(self.replicas) || !has(self.autoscaling)'
+                  message: set `replicas` or `autoscaling`, not both
           status:
             description: What the operator last saw.
             type: object
@@ -635,8 +1172,17 @@ spec:
                     updatedReplicas:
                       description: Pods of the newest revision, ready or not.
                       type: integer
+                    sleepingReplicas:
+                      description: Ready pods that a control call has put to sleep.
+                      type: integer
+                    minReplicas:
+                      description: The fewest pods, if they are autoscaled.
+                      type: integer
+                    maxReplicas:
+                      description: The most pods, if they are autoscaled.
+                      type: integer
                     reason:
-                      description: Why a pod cannot run, if one cannot.
+                      description: Why its pods cannot run, roll or scale, if so.
                       type: string
                     message:
                       description: The cause, and what to do.
@@ -670,8 +1216,17 @@ spec:
                   updatedReplicas:
                     description: Pods of the newest revision, ready or not.
                     type: integer
+                  sleepingReplicas:
+                    description: Ready pods that a control call has put to sleep.
+                    type: integer
+                  minReplicas:
+                    description: The fewest pods, if they are autoscaled.
+                    type: integer
+                  maxReplicas:
+                    description: The most pods, if they are autoscaled.
+                    type: integer
                   reason:
-                    description: Why a pod cannot run, if one cannot.
+                    description: Why its pods cannot run, roll or scale, if so.
                     type: string
                   message:
                     description: The cause, and what to do.
@@ -679,6 +1234,24 @@ spec:
               readyStages:
                 description: Stages with a ready pod, out of all, such as `2/3`.
                 type: string
+              runtime:
+                description: What an upgrade of the operator leaves as it is.
+                required:
+                - version
+                - generation
+                type: object
+                properties:
+                  version:
+                    description: Their tag.
+                    type: string
+                  generation:
+                    description: The `metadata.generation` that it was chosen for.
+                    type: integer
+                  digests:
+                    description: The digests that the chart gave for that tag, by image.
+                    type: object
+                    additionalProperties:
+                      type: string
               url:
                 description: The base URL for OpenAI clients inside the cluster.
                 type: string

@@ -24,3 +24,11 @@ operator:
   tolerations: []
   affinity: {}
   priorityClassName: ""
+
+# These need the Prometheus Operator's CRDs, or Grafana's dashboard sidecar.
+monitoring:
+  podMonitor: false
+  alerts: false
+  dashboard: false
+  # Added to those objects, for the selectors of your Prometheus.
+  labels: {}

@@ -53,8 +53,13 @@ class Api:
         items = self._call("GET", _path(kind, namespace), query={"labelSelector": selector})["items"]
         return [item | {"apiVersion": kind.api_version, "kind": kind.name} for item in items]
 
-    def create(self, obj: Object) -> None:
-        self._call("POST", _path(kind_of(obj), obj["metadata"]["namespace"]), body=obj)
+    def create(self, obj: Object, *, dry_run: bool = False) -> None:
+        query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
+        self._call("POST", _path(kind_of(obj), obj["metadata"]["namespace"]), query, obj)
+
+    def patch(self, obj: Object, changes: Object, manager: str) -> None:
+        """Under a manager other than ours, so that the next apply does not take the changes back."""
+        self._call("PATCH", _path_of(obj), {"fieldManager": manager}, changes, "application/merge-patch+json")
 
     def apply(self, obj: Object, *, dry_run: bool = False) -> Object:
         query = {"fieldManager": FIELD_MANAGER, "force": "true", "fieldValidation": "Strict"}

@@ -18,8 +18,9 @@ class Images:
         return self._ours("gateway")
 
     def worker(self, stage: Stage) -> str:
-        variant = "-cpu" if stage.vllm and not stage.gpu else ""
-        return stage.image or self._ours(f"worker-{stage.engine}{variant}")
+        variant = "-cpu" if (stage.vllm or stage.vllm_omni) and not stage.gpu else ""
+        engine = "vllm-omni" if stage.vllm_omni else stage.engine
+        return stage.image or self._ours(f"worker-{engine}{variant}")
 
     def _ours(self, name: str) -> str:
         return f"{self.registry.rstrip('/')}/{name}:{self.tag}"

@@ -29,12 +29,14 @@ SERVICE = Kind("Service", "", "v1", "services")
 DEPLOYMENT = Kind("Deployment", "apps", "v1", "deployments")
 REPLICA_SET = Kind("ReplicaSet", "apps", "v1", "replicasets")
 POD = Kind("Pod", "", "v1", "pods")
+SECRET = Kind("Secret", "", "v1", "secrets")
+NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io", "v1", "networkpolicies")
 EVENT = Kind("Event", "", "v1", "events")
 
-OWNED = (CONFIG_MAP, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, SERVICE, DEPLOYMENT)
+OWNED = (CONFIG_MAP, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, NETWORK_POLICY, SERVICE, DEPLOYMENT)
 """Listed, watched, repaired and pruned. A new kind goes here and into the chart's RBAC rules."""
 
-_BY_NAME = {kind.name: kind for kind in (PIPELINE, *OWNED, REPLICA_SET, POD, EVENT)}
+_BY_NAME = {kind.name: kind for kind in (PIPELINE, *OWNED, REPLICA_SET, POD, SECRET, EVENT)}
 
 
 def kind_of(obj: Object) -> Kind:

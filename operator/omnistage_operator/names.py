@@ -11,6 +11,8 @@ PIPELINE_ANNOTATION = f"{GROUP}/pipeline"
 """The pipeline's whole name, which a label may be too short for."""
 STAGES_ANNOTATION = f"{GROUP}/stages"
 """On a gateway's pod: the stages that its graph needs."""
+STREAM_SECRET_KEY = "stream-secret"
+CONTROL_TOKEN_KEY = "control-token"
 
 _MAX_LENGTH = 63
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
@@ -27,6 +29,10 @@ def object_name(pipeline: str, stage: str) -> str:
         return name
     start = pipeline if pipeline[0].isalpha() else f"p{pipeline}"
     return _with_hash(f"{start[: max(24, 51 - len(stage))]}-{stage}", [pipeline, stage])
+
+
+def secret_name(pipeline: str) -> str:
+    return object_name(pipeline, "secrets")
 
 
 def pipeline_label(pipeline: str) -> str:

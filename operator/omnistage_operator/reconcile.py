@@ -15,11 +15,12 @@ from omnistage_operator.apply import Applier
 from omnistage_operator.events import News, condition_news, event
 from omnistage_operator.images import Images
 from omnistage_operator.kinds import CONFIG_MAP, OWNED, PIPELINE, POD, REPLICA_SET, Object, title_of
-from omnistage_operator.names import pipeline_selector
+from omnistage_operator.names import pipeline_selector, secret_name
 from omnistage_operator.observed import Observed, is_controlled_by
 from omnistage_operator.problems import Problem
 from omnistage_operator.prune import prunable
 from omnistage_operator.render import render
+from omnistage_operator.secret import ensure_secret
 from omnistage_operator.status import status_of
 
 log = logging.getLogger(__name__)
@@ -77,6 +78,8 @@ class Reconciler:
             raise Problem("InvalidSpec", str(error)) from None
         rendered = render(pipeline, replace(observed, code=self._code(pipeline)), self._images)
         written = self._applier.apply(rendered, observed.owned)
+        if ensure_secret(self._api, pipeline, observed):
+            self._announce(document, News("SecretCreated", f"secret/{secret_name(pipeline.name)}"))
         if written:
             self._announce(document, News("Applied", ", ".join(map(title_of, written))))
         pruned = prunable(rendered, observed)

@@ -91,7 +91,7 @@ def test_the_pod_template_comes_last_but_cannot_change_what_selects_the_pod():
         pod_spec(objects),
         find(objects, "Deployment", "a")["spec"]["template"]["metadata"]["labels"],
     )
-    values = {variable["name"]: variable["value"] for variable in pod["containers"][0]["env"]}
+    values = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
     assert (values["A"], values["HOME"]) == ("template", "/tmp")
     assert template["spec"]["volumes"][0] in pod["volumes"]
     assert "runAsUser" not in pod["securityContext"]

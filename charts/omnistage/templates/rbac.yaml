@@ -36,6 +36,13 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, patch, delete]
+  # It makes each pipeline's Secret, and can read none.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # For the status, and to know which ConfigMaps and stages are still in use.
   - apiGroups: [apps]
     resources: [replicasets]

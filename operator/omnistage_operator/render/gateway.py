@@ -3,27 +3,37 @@
 import json
 
 from omnistage.spec.base import GATEWAY
-from omnistage.spec.configs import GatewayConfig
+from omnistage.spec.configs import (
+    API_KEYS_VARIABLE,
+    CONTROL_TOKEN_VARIABLE,
+    GRPC_PORT,
+    SECRET_VARIABLE,
+    GatewayConfig,
+)
 from omnistage.spec.merge import merge
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage_operator.images import Images
 from omnistage_operator.kinds import (
     CONFIG_MAP,
     DEPLOYMENT,
-    ROLE,
-    ROLE_BINDING,
     SERVICE,
-    SERVICE_ACCOUNT,
     Object,
 )
-from omnistage_operator.names import STAGES_ANNOTATION, object_name, pipeline_selector, stage_labels
+from omnistage_operator.names import (
+    CONTROL_TOKEN_KEY,
+    STAGES_ANNOTATION,
+    STREAM_SECRET_KEY,
+    object_name,
+    pipeline_selector,
+    secret_name,
+    stage_labels,
+)
 from omnistage_operator.observed import Observed, revision_of, stage_of
-from omnistage_operator.render.objects import config_map, deployment, owned
-from omnistage_operator.render.pods import CONFIG_FOLDER, CONFIG_VOLUME, pod_template
+from omnistage_operator.render.objects import config_map, deployment, identity, owned
+from omnistage_operator.render.pods import CONFIG_FOLDER, CONFIG_VOLUME, from_secret, pod_template
 
 _FILE = "gateway.json"
-_LEAVING_SECONDS = 3
-"""A terminating pod gets new connections until every node has heard that it is leaving."""
+_KEYS_FOLDER = "/var/run/omnistage/api-keys"
 
 
 def gateway_objects(
@@ -33,21 +43,33 @@ def gateway_objects(
     settings = _settings(pipeline, stages, observed)
     config = config_map(pipeline, GATEWAY, {"data": {_FILE: settings}})
     arguments = ["--config", f"{CONFIG_FOLDER}/{_FILE}", "--selector", pipeline_selector(pipeline.name)]
-    container = {
+    container: Object = {
         "name": "gateway",
         "image": images.gateway,
         "command": ["omnistage", "gateway", *arguments],
-        "lifecycle": {"preStop": {"sleep": {"seconds": _LEAVING_SECONDS}}},
+        "env": [
+            from_secret(SECRET_VARIABLE, secret_name(pipeline.name), STREAM_SECRET_KEY),
+            from_secret(CONTROL_TOKEN_VARIABLE, secret_name(pipeline.name), CONTROL_TOKEN_KEY),
+        ],
+        "ports": [{"name": "grpc", "containerPort": GRPC_PORT}] if gateway.grpc else [],
     }
-    pod = {"serviceAccountName": object_name(pipeline.name, GATEWAY)}
-    needed = ",".join(node["name"] for node in json.loads(settings)["graph"]["nodes"])
+    pod: Object = {"serviceAccountName": object_name(pipeline.name, GATEWAY)}
+    if keys := gateway.api_keys_secret_ref:
+        source = {"secretName": keys.name, "items": [{"key": keys.key, "path": "keys"}] if keys.key else None}
+        pod["volumes"] = [
+            {"name": "api-keys", "secret": {key: value for key, value in source.items() if value}}
+        ]
+        container["volumeMounts"] = [{"name": "api-keys", "mountPath": _KEYS_FOLDER, "readOnly": True}]
+        container["env"].append({"name": API_KEYS_VARIABLE, "value": _KEYS_FOLDER})
+    nodes = json.loads(settings)["graph"]["nodes"]
+    needed = ",".join(name for node in nodes for name in (node["name"], *node.get("members", ())))
     template = merge(
         pod_template(gateway, config, images, container, pod),
         {"metadata": {"annotations": {STAGES_ANNOTATION: needed}}},
     )
     return [
         config,
-        *_identity(pipeline),
+        *identity(pipeline, GATEWAY),
         _service(pipeline),
         deployment(pipeline, GATEWAY, gateway.replicas, template),
     ]
@@ -80,29 +102,17 @@ def _running_settings(observed: Observed) -> str | None:
     return None
 
 
-def _identity(pipeline: OmniPipeline) -> list[Object]:
-    """All that a gateway may do is find the workers of its namespace."""
-    name = object_name(pipeline.name, GATEWAY)
-    rule = {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}
-    return [
-        owned(SERVICE_ACCOUNT, pipeline, GATEWAY),
-        owned(ROLE, pipeline, GATEWAY, rules=[rule]),
-        owned(
-            ROLE_BINDING,
-            pipeline,
-            GATEWAY,
-            roleRef={"apiGroup": ROLE.group, "kind": ROLE.name, "name": name},
-            subjects=[{"kind": SERVICE_ACCOUNT.name, "name": name}],  # of the binding's own namespace
-        ),
-    ]
-
-
 def _service(pipeline: OmniPipeline) -> Object:
     service = pipeline.spec.gateway.service
+    ports = [{"name": "http", "port": service.port, "targetPort": "http", "appProtocol": "http"}]
+    if pipeline.spec.gateway.grpc:
+        ports.append(
+            {"name": "grpc", "port": GRPC_PORT, "targetPort": "grpc", "appProtocol": "kubernetes.io/h2c"}
+        )
     spec = {
         "type": service.type,
         "selector": stage_labels(pipeline.name, GATEWAY),
-        "ports": [{"name": "http", "port": service.port, "targetPort": "http", "appProtocol": "http"}],
+        "ports": ports,
     }
     obj = owned(SERVICE, pipeline, GATEWAY, spec=spec)
     if service.annotations:

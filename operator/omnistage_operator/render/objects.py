@@ -5,7 +5,7 @@ from typing import Any
 from omnistage.spec.base import API_VERSION, KIND, REVISION_LABEL
 from omnistage.spec.merge import merge
 from omnistage.spec.pipeline import OmniPipeline
-from omnistage_operator.kinds import CONFIG_MAP, DEPLOYMENT, Kind, Object
+from omnistage_operator.kinds import CONFIG_MAP, DEPLOYMENT, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Kind, Object
 from omnistage_operator.names import PIPELINE_ANNOTATION, digest, object_name, stage_labels
 
 
@@ -47,3 +47,20 @@ def deployment(pipeline: OmniPipeline, stage: str, replicas: int, template: Obje
     obj = owned(DEPLOYMENT, pipeline, stage, spec=spec)
     obj["metadata"]["labels"] |= revision
     return obj
+
+
+def identity(pipeline: OmniPipeline, stage: str) -> list[Object]:
+    """All that a gateway or a conductor may do is find the workers of its namespace."""
+    name = object_name(pipeline.name, stage)
+    rule = {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}
+    return [
+        owned(SERVICE_ACCOUNT, pipeline, stage),
+        owned(ROLE, pipeline, stage, rules=[rule]),
+        owned(
+            ROLE_BINDING,
+            pipeline,
+            stage,
+            roleRef={"apiGroup": ROLE.group, "kind": ROLE.name, "name": name},
+            subjects=[{"kind": SERVICE_ACCOUNT.name, "name": name}],  # of the binding's own namespace
+        ),
+    ]

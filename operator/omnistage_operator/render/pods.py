@@ -8,9 +8,9 @@ from omnistage_operator.kinds import Object
 
 CONFIG_FOLDER = "/etc/omnistage"
 CONFIG_VOLUME = "config"
-_USER_ID = 65532
+USER_ID = 65532
 _EXIT_SECONDS = 15
-"""Past `drainSeconds`: for the gateway's preStop pause, and for an engine to close."""
+"""Past `drainSeconds`: for an engine to close."""
 _DAY = 86_400
 
 
@@ -45,8 +45,8 @@ def pod_template(fields: PodFields, config: Object, images: Images, container: O
         "terminationGracePeriodSeconds": fields.drain_seconds + _EXIT_SECONDS,
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": _USER_ID,
-            "runAsGroup": _USER_ID,
+            "runAsUser": USER_ID,
+            "runAsGroup": USER_ID,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "volumes": [
@@ -57,6 +57,10 @@ def pod_template(fields: PodFields, config: Object, images: Images, container: O
     }
     template: Object = merge({"spec": merge(spec, pod)}, fields.pod_template or {})
     return template
+
+
+def from_secret(variable: str, secret: str, key: str) -> Object:
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
 
 def _probe(path: str, period: int, failures: int) -> Object:

@@ -12,6 +12,14 @@ Schema = dict[str, Any]
 _ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
 _KEPT = {"type", "description", "enum", "format", "pattern", "required", "minimum", "maximum"}
 _KEPT |= {"minLength", "maxLength", "minItems", "maxItems"}
+_ONE_COUNT = {
+    "rule": "!has(self.replicas) || !has(self.autoscaling)",
+    "message": "set `replicas` or `autoscaling`, not both",
+}
+_ORDERED_BOUNDS = {
+    "rule": "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas",
+    "message": "maxReplicas is below minReplicas",
+}
 
 
 def custom_resource_definition() -> dict[str, Any]:
@@ -20,6 +28,9 @@ def custom_resource_definition() -> dict[str, Any]:
     stages = spec["properties"]["stages"]
     stages |= _keyed_by("name") | {"x-kubernetes-validations": _graph_rules()}
     stages["items"]["x-kubernetes-validations"] = _stage_rules()
+    for fields in (stages["items"], spec["properties"]["stageDefaults"], spec["properties"]["gateway"]):
+        fields.setdefault("x-kubernetes-validations", []).append(_ONE_COUNT)
+        fields["properties"]["autoscaling"]["x-kubernetes-validations"] = [_ORDERED_BOUNDS]
     status["properties"]["conditions"] |= _keyed_by("type")
     schema = {
         "type": "object",

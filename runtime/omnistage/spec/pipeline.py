@@ -5,11 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from omnistage.spec.access import ModelCache, NetworkPolicy, SecretReference
 from omnistage.spec.base import MAX_STAGES, Model, StageName
 from omnistage.spec.conductors import with_conductors
 from omnistage.spec.gateway import GatewaySettings
 from omnistage.spec.merge import merge
+from omnistage.spec.placement import placed
 from omnistage.spec.pods import PodFields
+from omnistage.spec.scaling import Autoscaling
 from omnistage.spec.stage import Stage, StageDefaults
 
 
@@ -47,8 +50,12 @@ class Gateway(PodFields, GatewaySettings):
 
     replicas: int = Field(default=1, ge=0, le=10_000)
     """How many pods run the gateway."""
+    autoscaling: Autoscaling | None = None
+    """Follow the number of live requests, in place of `replicas`."""
     service: GatewayService = GatewayService()
     """The Service in front of the gateway."""
+    api_keys_secret_ref: SecretReference | None = None
+    """Require an API key: any line of any of the Secret's values, or of `key`. Edits need no restart."""
 
 
 class PipelineSpec(Model):
@@ -64,6 +71,14 @@ class PipelineSpec(Model):
     """Where speech and transcription requests enter and leave."""
     stage_defaults: StageDefaults = StageDefaults()
     """Settings for every stage. A stage's own win; maps and `env` are merged."""
+    model_cache: ModelCache | None = None
+    """Where stages keep what they download, and find models that you put there."""
+    hub_token_secret_ref: SecretReference | None = None
+    """A Hugging Face token for gated and private models. The default `key` is `token`."""
+    network_policy: NetworkPolicy = NetworkPolicy()
+    """NetworkPolicies that follow the graph."""
+    runtime_version: str | None = Field(default=None, pattern=r"^\w[\w.-]*$", max_length=128)
+    """Our images' tag. Unset, a pipeline keeps the version that it has until its spec next changes."""
     encryption: bool = False
     """Encrypt all traffic between pods with CURVE. Large tensors then move several times slower."""
     gateway: Gateway = Gateway()
@@ -96,15 +111,15 @@ class OmniPipeline(Model):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """The stages with `stageDefaults` applied, and a conductor for each vLLM-Omni model."""
+        """With `stageDefaults` and placement applied, and a conductor for each vLLM-Omni model."""
         defaults = self.spec.stage_defaults.manifest()
-        return with_conductors(
-            [Stage.model_validate(_with_defaults(defaults, stage.manifest())) for stage in self.spec.stages],
-            defaults,
-        )
+        stages = [Stage.model_validate(_with_defaults(defaults, s.manifest())) for s in self.spec.stages]
+        return with_conductors(placed(stages), defaults)
 
 
 def _with_defaults(defaults: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:
+    if "replicas" in stage:
+        defaults = {key: value for key, value in defaults.items() if key != "autoscaling"}
     return stage | {
         key: merge(value, stage[key], key) if key in stage else value for key, value in defaults.items()
     }

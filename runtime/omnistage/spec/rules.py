@@ -8,6 +8,7 @@ from omnistage.spec.base import REQUEST, RESERVED_NAMES
 from omnistage.spec.faults import Fault, Path, suggest
 from omnistage.spec.graph import OUTPUT_KIND, ROLES, ROUTE_KINDS, build_graph
 from omnistage.spec.pipeline import OmniPipeline
+from omnistage.spec.pod_rules import pod_faults
 from omnistage.spec.stage import ENGINES
 
 
@@ -70,6 +71,7 @@ def _edge_faults(written: dict[int, dict[str, Any]], named: dict[str, int]) -> I
 
 def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
     """What a well-formed graph can still get wrong: stages that could never run or be heard."""
+    yield from pod_faults(pipeline)
     graph = build_graph(pipeline)
     place = {stage.name: index for index, stage in enumerate(pipeline.stages)}
     ends = [node.name for node in graph.outputs.values()]

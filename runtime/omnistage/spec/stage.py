@@ -9,6 +9,7 @@ from omnistage.spec.base import MAX_STAGES, REQUEST, Kind, Output, StageName
 from omnistage.spec.engines import PiperSource, PythonSource, VllmSource
 from omnistage.spec.omni import CONDUCTOR, VllmOmniSource
 from omnistage.spec.pods import EnvVar, Gpu, PodFields
+from omnistage.spec.scaling import Autoscaling, Rollout
 
 EngineName = Literal["vllm", "vllmOmni", "piper", "python"]
 ENGINES: tuple[EngineName, ...] = ("vllm", "vllmOmni", "piper", "python")
@@ -19,6 +20,10 @@ class StageDefaults(PodFields):
 
     replicas: int = Field(default=1, ge=0, le=10_000)
     """How many pods run the stage."""
+    autoscaling: Autoscaling | None = None
+    """Follow the stage's queue depth, in place of `replicas`."""
+    rollout: Rollout = Rollout()
+    """How the stage's pods are replaced."""
     max_concurrency: int | None = Field(default=None, ge=1, le=65_536)
     """Requests that one replica works on at once. Each engine has a default."""
     stuck_seconds: int = Field(default=300, ge=1, le=86_400)
@@ -44,6 +49,8 @@ class Stage(StageDefaults):
     """The chunk types that the stage takes; the others pass it by. Each engine has a default."""
     params: dict[str, Any] = Field(default_factory=dict)
     """Defaults for a request's settings at this stage, such as `temperature` or `voice`."""
+    colocate_with: StageName | None = None
+    """Run in that stage's pod, on its GPUs, and scale with it."""
     vllm: VllmSource | None = None
     """Run a model on vLLM."""
     vllm_omni: VllmOmniSource | None = None

@@ -41,10 +41,27 @@ class Row(Model):
     """Pods that are ready, of any revision."""
     updated_replicas: int
     """Pods of the newest revision, ready or not."""
+    sleeping_replicas: int | None = None
+    """Ready pods that a control call has put to sleep."""
+    min_replicas: int | None = None
+    """The fewest pods, if they are autoscaled."""
+    max_replicas: int | None = None
+    """The most pods, if they are autoscaled."""
     reason: str | None = None
-    """Why a pod cannot run, if one cannot."""
+    """Why its pods cannot run, roll or scale, if so."""
     message: str | None = None
     """The cause, and what to do."""
+
+
+class Runtime(Model):
+    """The version of our images that a pipeline runs."""
+
+    version: str
+    """Their tag."""
+    generation: int
+    """The `metadata.generation` that it was chosen for."""
+    digests: dict[str, str] = Field(default_factory=dict)
+    """The digests that the chart gave for that tag, by image."""
 
 
 class PipelineStatus(Model):
@@ -60,5 +77,7 @@ class PipelineStatus(Model):
     """The gateway's pods."""
     ready_stages: str | None = None
     """Stages with a ready pod, out of all, such as `2/3`."""
+    runtime: Runtime | None = None
+    """What an upgrade of the operator leaves as it is."""
     url: str | None = None
     """The base URL for OpenAI clients inside the cluster."""

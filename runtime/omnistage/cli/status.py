@@ -1,0 +1,6 @@
+import click
+
+
+@click.command(hidden=True)
+def status() -> None:
+    raise click.ClickException("not written yet")
