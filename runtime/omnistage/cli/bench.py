@@ -1,0 +1,127 @@
+import base64
+import json
+from pathlib import Path
+from typing import Any, TextIO
+
+import aiohttp
+import click
+import uvloop
+from rich.console import Console
+from rich.progress import Progress
+
+from omnistage.bench import report
+from omnistage.bench.findings import Counts, Level, advise, counts_in, summarise
+from omnistage.bench.sweep import Refused, run_level
+from omnistage.cli.arguments import require_extra
+
+_LEAST_REQUESTS = 8
+
+
+def _levels(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    return sorted({click.IntRange(1, 10_000).convert(part, option, context) for part in text.split(",")})
+
+
+@click.command()
+@click.argument("url")
+@click.option("-c", "--concurrency", default="1,2,4,8,16", show_default=True, callback=_levels)
+@click.option(
+    "-n", "--requests", type=click.IntRange(1), default=3, show_default=True, help="For each client."
+)
+@click.option("--prompt", default="Tell me about the sea, in a few short sentences.", help="What to type.")
+@click.option("--audio", type=click.File("rb"), help="A recording to send instead.")
+@click.option("--speech/--no-speech", default=None, help="Ask for speech too. Default: if there is any.")
+@click.option("--max-tokens", type=click.IntRange(1), default=128, show_default=True)
+@click.option("--api-key", envvar="OPENAI_API_KEY", show_envvar=True)
+@click.option(
+    "--json", "json_file", type=click.File("w", lazy=False), help="Write all results here; - prints them."
+)
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw them: a .png or .svg.")
+def bench(
+    url: str,
+    concurrency: list[int],
+    requests: int,
+    prompt: str,
+    audio: Any,
+    speech: bool | None,
+    max_tokens: int,
+    api_key: str | None,
+    json_file: TextIO | None,
+    plot: Path | None,
+) -> None:
+    """Load the pipeline at URL with more and more clients, and find its bottleneck."""
+    if plot:
+        require_extra("plot", "matplotlib")
+        if plot.suffix not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():
+            raise click.BadParameter("name a .png, .svg or .pdf in a folder that exists", param_hint="--plot")
+    url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+    content: Any = prompt
+    if audio:
+        content = [{"type": "input_audio", "input_audio": {"data": base64.b64encode(audio.read()).decode()}}]
+    body = {
+        "messages": [{"role": "user", "content": content}],
+        "max_tokens": max_tokens,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    try:
+        levels = uvloop.run(_sweep(url, body, speech, concurrency, requests, api_key))
+    except Refused as error:
+        raise click.ClickException(str(error)) from None
+    advice = advise(levels)
+    console = Console(
+        stderr=json_file is not None and json_file.name == "<stdout>", markup=False, highlight=False
+    )
+    console.print(report.table(levels), report.in_words(advice))
+    if json_file:
+        print(json.dumps({"levels": levels, "advice": advice}, indent=1), file=json_file)
+    if plot:
+        report.plot(levels, plot)
+
+
+async def _sweep(
+    url: str,
+    body: dict[str, Any],
+    speech: bool | None,
+    concurrency: list[int],
+    requests: int,
+    key: str | None,
+) -> list[Level]:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=900, connect=10),
+        headers={"Authorization": f"Bearer {key}"} if key else {},
+        read_bufsize=32 << 20,
+    ) as session:
+        spoken = {"modalities": ["text", "audio"], "audio": {"format": "pcm16"}}
+        try:
+            encoded = await _warm_up(session, url, body if speech is False else body | spoken)
+        except Refused:
+            if speech is not None:
+                raise
+            encoded = await _warm_up(session, url, body)
+        levels = []
+        totals = {clients: max(_LEAST_REQUESTS, clients * requests) for clients in concurrency}
+        with Progress(console=Console(stderr=True), transient=True) as progress:
+            bar = progress.add_task("", total=sum(totals.values()))
+            for clients, total in totals.items():
+                progress.update(bar, description=f"{clients} at once")
+                before = await _counts(session, url)
+                seen = await run_level(session, url, encoded, clients, total, lambda: progress.advance(bar))
+                levels.append(summarise(clients, seen, before, await _counts(session, url)))
+        return levels
+
+
+async def _warm_up(session: aiohttp.ClientSession, url: str, body: dict[str, Any]) -> bytes:
+    encoded = json.dumps(body).encode()
+    for error in (await run_level(session, url, encoded, 1, 1, lambda: None)).errors:
+        raise Refused(f"a first request to {url} failed: {error}")
+    return encoded
+
+
+async def _counts(session: aiohttp.ClientSession, url: str) -> Counts:
+    """An ingress may hide /metrics. The report then says that it can name no bottleneck."""
+    try:
+        async with session.get(f"{url}/metrics", raise_for_status=True) as response:
+            return counts_in(await response.text())
+    except (aiohttp.ClientError, TimeoutError, ValueError):
+        return {}
