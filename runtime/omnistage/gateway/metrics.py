@@ -41,6 +41,7 @@ class Metrics(Collector):
         self._wait = seconds("stage_wait", "From a stage's turn to a replica's taking the request.", "stage")
         self._first = seconds("stage_first_chunk", "From taking a request to the first chunk.", "stage")
         self._run = seconds("stage_run", "From taking a request to the stream's end.", "stage")
+        self._compute = counter("stage_compute_seconds", "Time that a stage says it computed.", "stage")
         self._failovers = counter("failovers", "Requests moved off a lost replica.", "stage")
         self._errors = counter("stage_errors", "Requests that a stage failed or refused.", "stage", "status")
         self._bytes = counter("edge_bytes", "Bytes read from a stage or from the request.", "source", "stage")
@@ -104,8 +105,10 @@ class Metrics(Collector):
                 self._failovers.labels(stage).inc()
             if reader := placement.history.reader:
                 self._bytes.labels(stage, GATEWAY).inc(reader.received)
+            if end := placement.end or (reader and reader.end):
+                self._compute.labels(stage).inc(sum(stop - start for start, stop in end.computing))
         speaker = run.answer.outputs.get("audio")
-        if speaker and run.order.streamed and (at := getattr(speaker.times, "first_audio", None)):
+        if speaker and run.order.streamed and (at := speaker.times.first_audio):
             self._first_audio.observe(at - run.started)
         if run.failure and run.failure.stage:
             self._errors.labels(run.failure.stage, run.failure.status).inc()
