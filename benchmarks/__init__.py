@@ -1,0 +1,1 @@
+"""What `make bench` runs. Every figure is a ratio between things measured in turn, in one run."""

@@ -1,0 +1,1 @@
+"""A three-stage relay on each system. Each is a program that prints what `benchmarks.load` measured."""
