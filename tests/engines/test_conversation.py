@@ -1,8 +1,12 @@
+import base64
+import io
 import random
 
+import numpy as np
+import PIL.Image
 import pytest
 
-from omnistage import Text
+from omnistage import Image, RequestError, Text
 from omnistage.engines.vllm.conversation import build_conversation
 from omnistage.engines.vllm.special_tokens import BREAK, SpecialTokens
 
@@ -37,6 +41,25 @@ def test_the_input_is_the_last_user_turn(content, chunks, turn):
 
 def test_with_no_messages_the_input_is_the_conversation():
     assert build_conversation([], [heard("Hi")]) == [{"role": "user", "content": "Hi"}]
+
+
+def test_pictures_keep_their_places_in_every_turn():
+    PIL.Image.new("RGBA", (3, 2)).save(file := io.BytesIO(), "PNG")
+    url = {"url": f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"}
+    messages = [
+        {"role": "user", "content": [{"type": "image_url", "image_url": url}]},
+        {"role": "user", "content": [TYPED, {"type": "image_url"}, AUDIO, TYPED]},
+    ]
+    black = Image(np.zeros((1, 1, 3), np.uint8), source="request")
+    earlier, last = build_conversation(messages, [heard("b"), typed("A"), black, typed("C")])
+    assert earlier["content"][0]["image_pil"].getcolors() == [(6, (255, 255, 255))]
+    assert [part.get("text") or part["image_pil"].size for part in last["content"]] == ["A", (1, 1), "b\nC"]
+
+
+def test_an_earlier_picture_that_is_none_is_refused():
+    damaged = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    with pytest.raises(RequestError, match="damaged"):
+        build_conversation([{"role": "user", "content": [damaged]}, {"role": "user", "content": "Hi"}], [])
 
 
 def test_no_url_reaches_vllm():

@@ -54,6 +54,15 @@ async def test_a_model_that_cannot_be_had_fails_setup_in_one_line(hub, model, me
     assert "\n" not in str(failed.value)
 
 
+def test_a_folder_needs_no_hub_but_a_config(hub, tmp_path):
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(SetupError, match=r"holds no config\.json"):
+        find_model(VllmSource(model=str(tmp_path)))
+    (tmp_path / "config.json").write_text("{}")
+    find_model(VllmSource(model=str(tmp_path)))
+
+
 def test_with_no_hub_in_reach_the_cache_serves(hub, tmp_path):
     hub.shutdown()
     hub.server_close()

@@ -4,6 +4,7 @@ from omnistage import RequestError
 from omnistage.engines.piper.settings import Delivery, read_delivery
 from omnistage.engines.vllm.environment import compute_threads
 from omnistage.engines.vllm.settings import CHAT, checked_settings
+from omnistage.engines.vllm.versions import check_version
 
 
 @pytest.mark.parametrize(
@@ -13,6 +14,11 @@ from omnistage.engines.vllm.settings import CHAT, checked_settings
         ("temperature", "hot"),
         ("top_p", float("nan")),
         ("seed", 2**64),
+        ("prompt", [1, "a"]),
+        ("logprobs", 3),
+        ("top_logprobs", "3"),
+        ("tools", [{"type": "function"}]),
+        ("structured_outputs", "json"),
         ("logit_bias", {"1": float("nan")}),
         ("chat_template_kwargs", {"chat_template": "{{ 1 }}"}),
     ],
@@ -49,3 +55,11 @@ def test_threads_follow_the_pod_s_cpu_limit(quota, ranks, threads, tmp_path, mon
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
     assert compute_threads(ranks, tmp_path / "cpu.max") == threads
+
+
+@pytest.mark.parametrize(
+    ("version", "supported"), [("0.30.0", True), ("0.32.1+cpu", True), ("0.29.9", False), ("dev", False)]
+)
+def test_a_vllm_outside_the_tested_range_is_named(version, supported, caplog):
+    check_version(version)
+    assert (f"this is vLLM {version}, and omnistage supports 0.30 to" in caplog.text) is not supported

@@ -1,8 +1,8 @@
 """The fields of each engine."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from omnistage.spec.base import Model
 
@@ -33,6 +33,12 @@ class VllmSource(Model):
     """Do one part of a chat model's work. A `decode` stage reads the `prefill` or `encode` stage."""
     args: Flags = Field(default_factory=dict)
     """Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-` are the same."""
+
+    @model_validator(mode="after")
+    def _only_chat_is_split(self) -> Self:
+        if self.role and self.task != "chat":
+            raise ValueError(f"only a chat model's work can be split; remove `role: {self.role}` or `task`")
+        return self
 
 
 class PiperSource(Model):

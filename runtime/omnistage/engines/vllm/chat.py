@@ -1,43 +1,46 @@
-"""`task: chat`: a conversation in, a stream of text out."""
+"""`task: chat`: a conversation or a raw prompt in, a stream of text out."""
 
-import asyncio
 from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 from vllm.engine.protocol import EngineClient
-from vllm.entrypoints.chat_utils import load_chat_template
-from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
-from vllm.exceptions import VLLMValidationError
-from vllm.inputs import EngineInput
 from vllm.parser import ParserManager
-from vllm.renderers import ChatParams, TokenizeParams
 from vllm.sampling_params import SamplingParams
 
-from omnistage.chunks import Chunk, Text
+from omnistage.chunks import Chunk
 from omnistage.engine import Request, RequestError, Usage
-from omnistage.engines.vllm.conversation import build_conversation
 from omnistage.engines.vllm.deltas import Deltas
-from omnistage.engines.vllm.faults import SetupError, blaming
-from omnistage.engines.vllm.settings import CHAT, checked_settings
-from omnistage.engines.vllm.special_tokens import SpecialTokens
+from omnistage.engines.vllm.faults import SetupError, blaming, one_line
+from omnistage.engines.vllm.prompts import Prompt, Prompts
+from omnistage.engines.vllm.resume import Resumption
+from omnistage.engines.vllm.settings import CHAT
+from omnistage.engines.vllm.split.handover import Handover
+from omnistage.engines.vllm.split.side import Side
+from omnistage.engines.vllm.steps import Step, logprob_items
 from omnistage.engines.vllm.tokens import stream_tokens
+from omnistage.engines.vllm.warm_up import warm_up
 
 
 class Chat:
-    def __init__(self, client: EngineClient, flags: Namespace) -> None:
-        self._client, self._flags = client, flags
-        model = client.model_config
-        self._context: int = model.max_model_len
+    def __init__(self, client: EngineClient, flags: Namespace, side: Side | None) -> None:
+        self._client, self._side = client, side
+        self._prompts = Prompts(client, flags)
+        self._model = model = client.model_config
         self._tokenizer = client.renderer.get_tokenizer()
-        self._most_characters: int = self._context * self._tokenizer.max_chars_per_token
-        self._special_tokens = SpecialTokens.of(self._tokenizer)
-        self._template = load_chat_template(flags.chat_template)
-        self._parser = ParserManager.get_parser(
-            reasoning_parser_name=flags.reasoning_parser, model_name=model.model
-        )
+        self._calls_tools = bool(flags.tool_call_parser)
+        try:
+            self._parser = ParserManager.get_parser(
+                tool_parser_name=flags.tool_call_parser,
+                reasoning_parser_name=flags.reasoning_parser,
+                enable_auto_tools=self._calls_tools,
+                model_name=model.model,
+            )
+        except TypeError as error:
+            raise SetupError(f"vllm.args: {one_line(error.__cause__ or error)}") from None
+        self._generation_config = model.try_get_generation_config()
         # As in `vllm serve`: the model's own generation config gives defaults, the stage's also a ceiling.
         self._defaults = model.get_diff_sampling_param()
         self._ceiling = (
@@ -47,87 +50,88 @@ class Chat:
         )
 
     async def warm_up(self) -> None:
-        try:
-            async for _ in self._answer(None, [{"role": "user", "content": "Hello"}], {"max_tokens": 2}):
-                pass
-        except RequestError as error:
-            raise SetupError(
-                f"{self._flags.model!r} cannot chat: {error} Name an instruction-tuned model, "
-                "or set the `chat-template` flag"
-            ) from None
+        await warm_up(self.generate)
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        settings = checked_settings(request.params, CHAT)
-        conversation = build_conversation(request.messages, await self._read(request))
-        async with aclosing(self._answer(request, conversation, settings)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        prompt = await self._prompts.read(request)
+        prompt_ids = prompt.ids
+        parser, options = self._parser_for(prompt)
+        sampling = self._sampling(prompt)
+        deltas = Deltas(parser, prompt.chat, prompt_ids, eager=not sampling.detokenize)
+        rendered, generated, resumption = prompt.input, 0, None
 
-    async def _read(self, request: Request) -> list[Text]:
-        chunks, characters = [], 0
-        async for chunk in request.input:
-            if isinstance(chunk, Text) and chunk.text:
-                chunks.append(chunk)
-                if (characters := characters + len(chunk.text)) > self._most_characters:
-                    raise self._too_long()
-        return chunks
+        def finish(reason: str, cached: int) -> None:
+            chosen = deltas.called_tools and isinstance(prompt.chat.tool_choice, str)
+            reason = "length" if reason == "length" else "tool_calls" if chosen else "stop"
+            request.finish(reason, Usage(len(prompt_ids), generated, min(cached, len(prompt_ids))))
 
-    async def _answer(
-        self, request: Request | None, conversation: list[dict[str, Any]], settings: dict[str, Any]
-    ) -> AsyncGenerator[Chunk, None]:
+        async with Handover(self._side, prompt) as handover:
+            if request.resumed:
+                resumption = Resumption(
+                    request.resumed, prompt_ids, self._with_ends(sampling), self._tokenizer
+                )
+                generated = len(resumption.ids)
+                for token in resumption.ids:
+                    step = resumption.read(Step("", [token]))
+                    for chunk in resumption.unsent(deltas.skip(step)):
+                        yield chunk
+                    if step.finish_reason:
+                        finish(step.finish_reason, 0)
+                        return
+                rendered, sampling = prompt.followed_by(resumption.ids), resumption.remaining()
+            sampling.extra_args = handover.begin()
+            async with aclosing(
+                stream_tokens(self._client, rendered, sampling, request.id, **options)
+            ) as results:
+                async for result in results:
+                    cached = handover.settle(result.num_cached_tokens or 0)
+                    output = result.outputs[0]
+                    logprobs = logprob_items(output, prompt.chat.top_logprobs or 0)
+                    step = Step(output.text, output.token_ids, output.finish_reason, logprobs)
+                    step = resumption.read(step) if resumption else step
+                    generated += len(step.token_ids)
+                    chunks = deltas.chunks(step)
+                    if step.finish_reason:
+                        finish(step.finish_reason, cached)
+                    for chunk in resumption.unsent(chunks) if resumption else chunks:
+                        yield chunk
+                    if step.finish_reason:
+                        return
+
+    def _parser_for(self, prompt: Prompt) -> tuple[Any, dict[str, Any]]:
+        """The parser, which may add a grammar to the request, and what the engine must know of it."""
+        chat, raw = prompt.chat, prompt.template_kwargs is None
+        if chat.tools and chat.tool_choice != "none" and (raw or not self._calls_tools):
+            obstacle = "a raw prompt takes none" if raw else "this stage lacks the flag `tool-call-parser`"
+            raise RequestError(
+                f"tools cannot be called: {obstacle}", param="tools", code="unsupported_parameter"
+            )
+        if raw or self._parser is None or not prompt.settings.get("detokenize", True):
+            return None, {"reasoning_ended": True}
+        kwargs = {"chat_template_kwargs": prompt.template_kwargs}
+        with blaming(CHAT, "tools"):
+            parser = self._parser(self._tokenizer, chat.tools, model_config=self._model, **kwargs)
+            if parser.reasoning_parser is not None or chat.tool_choice != "none":
+                prompt.chat = chat = parser.adjust_request(request=chat)
+        if parser.reasoning_parser is None:
+            return parser, {}
+        ended = chat._grammar_from_parser or parser.is_reasoning_end(prompt.ids)
+        return parser, {"reasoning_ended": ended, "reasoning_parser_kwargs": kwargs}
+
+    def _sampling(self, prompt: Prompt) -> SamplingParams:
         with blaming(CHAT):
-            chat = ChatCompletionRequest(messages=[], stream=True, **settings)
-        chat.chat_template_kwargs = self._special_tokens.as_text(chat.chat_template_kwargs)
-        template = chat.build_chat_params(self._template, self._flags.chat_template_content_format)
-        template = template.with_defaults(self._flags.default_chat_template_kwargs)
-        prompt = await self._render(conversation, template)
-        prompt_ids = prompt["prompt_token_ids"]
-        parser, options = None, {}
-        if self._parser is not None:
-            kwargs = {"chat_template_kwargs": template.chat_template_kwargs}
-            parser = self._parser(self._tokenizer, None, model_config=self._client.model_config, **kwargs)
-            chat = parser.adjust_request(request=chat)
-            options = {
-                "reasoning_ended": parser.is_reasoning_end(prompt_ids),
-                "reasoning_parser_kwargs": kwargs,
-            }
-        sampling = self._sampling(chat, len(prompt_ids))
-        deltas, generated = Deltas(parser, chat, prompt_ids), 0
-        name = request.id if request else "warm-up"
-        async with aclosing(stream_tokens(self._client, prompt, sampling, name, **options)) as results:
-            async for result in results:
-                output = result.outputs[0]
-                generated += len(output.token_ids)
-                if result.finished and request:
-                    usage = Usage(len(prompt_ids), generated, result.num_cached_tokens or 0)
-                    request.finish("length" if output.finish_reason == "length" else "stop", usage)
-                for chunk in deltas.chunks(output.text, output.token_ids, finished=result.finished):
-                    yield chunk
+            wanted, context = prompt.chat.model_dump(include={"max_tokens"}), self._model.max_model_len
+            most = get_max_tokens(
+                context, wanted["max_tokens"], len(prompt.ids), self._defaults, self._ceiling
+            )
+            sampling = prompt.chat.to_sampling_params(most, self._defaults)
+        sampling.detokenize = prompt.settings.get("detokenize", True)
+        if sampling.stop and not sampling.detokenize:
+            raise RequestError("stop strings need `detokenize`", param="stop")
+        return sampling
 
-    async def _render(self, conversation: list[dict[str, Any]], template: ChatParams) -> EngineInput:
-        if sum(len(message["content"]) for message in conversation) > self._most_characters:
-            raise self._too_long()
-        plain = await asyncio.to_thread(self._special_tokens.as_text, conversation)
-        limits = TokenizeParams(max_total_tokens=self._context, max_output_tokens=1, add_special_tokens=False)
-        with blaming((), "messages"):
-            try:
-                _, (prompt,) = await self._client.renderer.render_chat_async([plain], template, limits)
-            except VLLMValidationError as error:
-                if error.parameter in ("input_text", "input_tokens"):
-                    raise self._too_long() from None
-                raise
-        return prompt
-
-    def _sampling(self, chat: ChatCompletionRequest, prompt_tokens: int) -> SamplingParams:
-        with blaming(CHAT):
-            wanted = chat.model_dump(include={"max_tokens"})["max_tokens"]  # The attribute warns: deprecated.
-            most = get_max_tokens(self._context, wanted, prompt_tokens, self._defaults, self._ceiling)
-            return chat.to_sampling_params(most, self._defaults)
-
-    def _too_long(self) -> RequestError:
-        return RequestError(
-            f"the messages leave no room for an answer in the model's context of {self._context} tokens: "
-            "shorten them",
-            param="messages",
-            code="context_length_exceeded",
+    def _with_ends(self, sampling: SamplingParams) -> SamplingParams:
+        sampling.update_from_generation_config(
+            self._generation_config, self._client.renderer.get_eos_token_id()
         )
+        return sampling

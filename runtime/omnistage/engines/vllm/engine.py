@@ -9,16 +9,23 @@ from argparse import Namespace
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 from omnistage.chunks import Chunk
-from omnistage.engine import Engine, Request
+from omnistage.engine import Engine, Request, rpc
 from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import SetupError, one_line
+from omnistage.engines.vllm.ranks import Ranks
+from omnistage.engines.vllm.resume import is_restorable
+from omnistage.engines.vllm.split.hatch import Hatch
+from omnistage.engines.vllm.versions import check_version
 from omnistage.spec.engines import VllmSource
 
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
+
+    from omnistage.engines.vllm.weights import Weights
 
 STOP_SECONDS = 5
 
@@ -28,9 +35,17 @@ class Task(Protocol):
     async def warm_up(self) -> None: ...
 
 
+@dataclass
+class Loaded:
+    task: Task
+    weights: "Weights"
+
+
 class VllmEngine(Engine):
     client: "EngineClient | None" = None
-    _task: Task | None = None
+    _loaded: Loaded | None = None
+    _hatch: Hatch | None = None
+    _ranks: Ranks
 
     def __init__(self, source: VllmSource) -> None:
         self._source = source
@@ -38,7 +53,8 @@ class VllmEngine(Engine):
         self._spawning = threading.Lock()
 
     async def setup(self) -> None:
-        loaded: Future[Task] = Future()
+        self._hatch = Hatch() if self._source.role else None
+        loaded: Future[Loaded] = Future()
         loaded.set_running_or_notify_cancel()
 
         def load() -> None:
@@ -49,17 +65,50 @@ class VllmEngine(Engine):
 
         # Not the loop's executor, whose threads hold up the process's exit until a download is done.
         threading.Thread(target=load, name="vllm-load", daemon=True).start()
-        self._task = await asyncio.wrap_future(loaded)
+        self._loaded = await asyncio.wrap_future(loaded)
         self.activity = f"warming up {self._source.model}"
-        await self._task.warm_up()
+        await self._loaded.task.warm_up()
         self.activity = ""
 
     async def generate(self, request: Request) -> AsyncIterator[Chunk]:
-        if self._task is None:
-            raise RuntimeError("the engine is not running")
-        async with aclosing(self._task.generate(request)) as chunks:
+        async with aclosing(self._running().task.generate(request)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    def can_resume(self, request: Request) -> bool:
+        answers = self._source.task == "chat" and self._source.role in (None, "decode")
+        return answers and is_restorable(request.params)
+
+    @rpc
+    async def collective_rpc(self, method: Any, args: Any = (), kwargs: Any = None) -> list[dict[str, Any]]:
+        """Call an allowed method on every rank. Each gives its `rank`, and a `result` or an `error`."""
+        return await self._ranks.call_allowed(self.client, method, args, {} if kwargs is None else kwargs)
+
+    @rpc
+    async def sleep(self, level: Any = 1) -> None:
+        """Free the GPU's memory. Level 1 keeps the weights in host memory, and level 2 drops them."""
+        await self._running().weights.sleep(level)
+
+    @rpc
+    async def wake(self) -> None:
+        await self._running().weights.wake()
+
+    @rpc
+    async def update_weights(self, path: Any) -> None:
+        """Load a checkpoint of the same architecture, from a folder or from the hub."""
+        await self._running().weights.update(path)
+
+    @rpc
+    async def reset_prefix_cache(self) -> bool:
+        """False, and nothing is dropped, while a request holds blocks."""
+        return bool(self.client and await self.client.reset_prefix_cache())
+
+    @rpc
+    async def model_info(self) -> dict[str, Any]:
+        from omnistage.engines.vllm.info import describe
+
+        weights = self._running().weights
+        return describe(self.client, self._source.model) | {"weights": weights.name}
 
     async def check_health(self) -> None:
         if self.client is not None and self.client.errored:
@@ -70,33 +119,58 @@ class VllmEngine(Engine):
         # Or it takes the end of the engine's process for a crash, and logs one.
         if handler := getattr(self.client, "output_handler", None):
             handler.cancel()
+        hatch, self._hatch = self._hatch, None
+        if hatch:
+            hatch.close()
         await asyncio.to_thread(self._stop)
 
-    def _load(self) -> Task:
+    def _running(self) -> Loaded:
+        if self._loaded is None:
+            raise RuntimeError("the engine is not running")
+        return self._loaded
+
+    def _load(self) -> Loaded:
         model = self._source.model
         prepare_process()
         self.activity = f"looking for {model}"
+        from omnistage.engines.model_cache import share_safely
         from omnistage.engines.vllm.hub import find_model
 
+        share_safely()
         find_model(self._source)
         self.activity = "importing vLLM"
-        from omnistage.engines.vllm.flags import parse_flags
+        import vllm
 
-        flags = parse_flags(self._source)
+        unsupported = check_version(vllm.__version__)
         try:
-            client = self._start(flags)
+            from omnistage.engines.vllm.flags import parse_flags
+            from omnistage.engines.vllm.weights import Weights
+
+            client = self._start(flags := parse_flags(self._source))
+            self.max_concurrency = client.vllm_config.scheduler_config.max_num_seqs
+            weights = Weights(client, flags)
+            return Loaded(self._task_for(client, flags, weights), weights)
         except SetupError:
             raise
         except Exception as error:
-            raise SetupError(f"vLLM cannot start {model!r}: {one_line(error)}") from error
-        self.max_concurrency = client.vllm_config.scheduler_config.max_num_seqs
-        if self._source.task == "transcription":
-            from omnistage.engines.vllm.transcription import Transcription
+            note = f" ({unsupported})" if unsupported else ""
+            raise SetupError(f"vLLM cannot start {model!r}: {one_line(error)}{note}") from error
 
-            return Transcription(client)
+    def _task_for(self, client: "EngineClient", flags: Namespace, weights: "Weights") -> Task:
         from omnistage.engines.vllm.chat import Chat
+        from omnistage.engines.vllm.split.encode import Encode
+        from omnistage.engines.vllm.split.prefill import Prefill
+        from omnistage.engines.vllm.split.side import Side
+        from omnistage.engines.vllm.transcription import Transcription
 
-        return Chat(client, flags)
+        if self._source.task == "transcription":
+            return Transcription(client)
+        if self._hatch is None:
+            return Chat(client, flags, None)
+        side = Side(client.vllm_config, flags, self._hatch, lambda: weights.name)
+        if self._source.role == "encode":
+            return Encode(client, flags, side)
+        return Prefill(client, flags, side) if self._source.role == "prefill" else Chat(client, flags, side)
 
     def _start(self, flags: Namespace) -> "EngineClient":
         from vllm.engine.arg_utils import AsyncEngineArgs
@@ -104,18 +178,25 @@ class VllmEngine(Engine):
         from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM
 
+        from omnistage.engines.vllm.split.side import add_connectors
+
         model = self._source.model
         if current_platform.is_cpu():
             ranks = flags.tensor_parallel_size * flags.pipeline_parallel_size * flags.data_parallel_size
             prepare_cpu(ranks, eager=flags.enforce_eager)
         self.activity = f"reading the configuration of {model}"
         arguments = AsyncEngineArgs.from_cli_args(flags)
+        self._ranks = Ranks(arguments)
+        if self._source.role and self._hatch:
+            add_connectors(arguments, self._source.role, self._hatch)
         config = arguments.create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
         listens = config.model_config._model_info.supports_transcription
         if self._source.task == "transcription" and not listens:
             raise SetupError(f"{model!r} cannot transcribe: name a speech model, or remove `vllm.task`")
         if self._source.task == "chat" and config.model_config._model_info.supports_transcription_only:
             raise SetupError(f"{model!r} cannot chat: set `vllm.task: transcription`")
+        if self._source.role == "encode" and not config.model_config.is_multimodal_model:
+            raise SetupError(f"{model!r} cannot see pictures: it has no use for a stage with `role: encode`")
         self.activity = f"loading {model}"
         with self._spawning:
             if self._closed.is_set():
@@ -139,7 +220,7 @@ class VllmEngine(Engine):
         if settled:
             self._spawning.release()
         # Let go of it now: its finalizer fails if it runs as late as the interpreter's exit.
-        client, self.client, self._task = self.client, None, None
+        client, self.client, self._loaded = self.client, None, None
         if client is not None:
             client.shutdown(timeout=STOP_SECONDS)
             del client

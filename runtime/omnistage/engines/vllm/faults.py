@@ -19,6 +19,14 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 
+def too_long(context: int, param: str) -> RequestError:
+    return RequestError(
+        f"the prompt leaves no room for an answer in the model's context of {context} tokens: shorten it",
+        param=param,
+        code="context_length_exceeded",
+    )
+
+
 @contextmanager
 def blaming(settings: Collection[str], otherwise: str | None = None) -> Iterator[None]:
     """Turn vLLM's refusal of a request into a `RequestError` that names one of `settings`, or `otherwise`."""

@@ -15,7 +15,8 @@ from omnistage.engines.vllm.faults import SetupError, one_line
 from omnistage.spec.engines import VllmSource
 
 TEMPLATE_FLAGS = {"chat_template", "chat_template_content_format", "default_chat_template_kwargs"}
-HONOURED = {field.name for field in dataclasses.fields(AsyncEngineArgs)} | TEMPLATE_FLAGS
+TOOL_FLAGS = {"enable_auto_tool_choice", "tool_call_parser"}
+HONOURED = {field.name for field in dataclasses.fields(AsyncEngineArgs)} | TEMPLATE_FLAGS | TOOL_FLAGS
 HONOURED -= {"served_model_name"}
 
 

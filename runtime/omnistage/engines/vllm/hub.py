@@ -28,6 +28,10 @@ def find_model(source: VllmSource) -> None:
     """Raise `SetupError` if it cannot be loaded. Go offline if the hub fails and the cache has it."""
     model = source.model
     # Object stores, GGUF variants (`name:Q4_0`) and ModelScope are vLLM's to resolve.
+    if os.path.isdir(model) and not any(Path(model, name).is_file() for name in CONFIG_FILES):
+        if not source.args.get("hf-config-path"):
+            raise SetupError(f"the folder {model!r} holds no config.json: check `vllm.model` and the mount")
+        return
     if ":" in model or os.environ.get("VLLM_USE_MODELSCOPE") or os.path.exists(model):
         return
     try:

@@ -21,23 +21,34 @@ SAMPLING = frozenset(
 )
 CHAT = SAMPLING | {
     "chat_template_kwargs",
+    "detokenize",
     "ignore_eos",
     "include_stop_str_in_output",
     "logit_bias",
+    "logprobs",
     "min_tokens",
+    "parallel_tool_calls",
+    "prompt",
     "reasoning_effort",
+    "response_format",
     "skip_special_tokens",
     "spaces_between_special_tokens",
     "stop",
     "stop_token_ids",
+    "structured_outputs",
+    "tool_choice",
+    "tools",
+    "top_logprobs",
 }
-TRANSCRIPTION = SAMPLING | {"language", "prompt"}
+TRANSCRIPTION = SAMPLING | {"language", "prompt", "timestamps"}
+SWITCHES = ("detokenize", "logprobs", "parallel_tool_calls", "timestamps")
 
 # Past these a value overflows inside the engine's process, and fails every request in its batch.
 RANGES: Mapping[str, tuple[float, float]] = {
     "repetition_penalty": (1e-3, 1e3),
     "seed": (-(2**63), 2**63 - 1),
     "top_k": (-1, 2**31 - 1),
+    "top_logprobs": (0, 2**15),
 }
 # With these a client would run a template of its own, or change what the renderer returns.
 RESERVED_TEMPLATE_KWARGS = (
@@ -57,16 +68,33 @@ def checked_settings(params: Mapping[str, Any], honoured: Collection[str]) -> di
             )
         if name in SAMPLING and not _is_number(value):
             raise RequestError(f"{name} must be a number", param=name)
-        if name in RANGES and not RANGES[name][0] <= value <= RANGES[name][1]:
+        if name in SWITCHES and not isinstance(value, bool):
+            raise RequestError(f"{name} must be true or false", param=name)
+        if name in RANGES and not (_is_number(value) and RANGES[name][0] <= value <= RANGES[name][1]):
             raise RequestError(f"{name} must be from {RANGES[name][0]} to {RANGES[name][1]}", param=name)
     bias = settings.get("logit_bias", {})
     if not isinstance(bias, Mapping) or not all(map(_is_number, bias.values())):
         raise RequestError("logit_bias must map token ids to numbers", param="logit_bias")
+    prompt = settings.get("prompt", "")
+    if not isinstance(prompt, str) and not (isinstance(prompt, list) and all(type(n) is int for n in prompt)):
+        raise RequestError("prompt must be a string, or a list of token ids", param="prompt")
+    tools = settings.get("tools", [])
+    if not isinstance(tools, list) or not all(map(_is_function, tools)):
+        raise RequestError("tools must be a list of functions, each with a name", param="tools")
+    for name in ("response_format", "structured_outputs"):
+        if not isinstance(settings.get(name, {}), Mapping):
+            raise RequestError(f"{name} must be an object", param=name)
     kwargs = settings.get("chat_template_kwargs")
     for name in RESERVED_TEMPLATE_KWARGS:
         if isinstance(kwargs, Mapping) and name in kwargs:
             raise RequestError(f"chat_template_kwargs cannot set {name}", param="chat_template_kwargs")
     return settings
+
+
+def _is_function(tool: Any) -> bool:
+    return (
+        isinstance(tool, Mapping) and isinstance(tool.get("function"), Mapping) and "name" in tool["function"]
+    )
 
 
 def _is_number(value: Any) -> bool:

@@ -13,10 +13,11 @@ from vllm.model_executor.model_loader import get_model_cls
 from vllm.renderers.inputs.preprocess import parse_model_prompt
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-from omnistage.chunks import Audio, Chunk, Text
+from omnistage.chunks import Audio, Chunk, Data, Text
 from omnistage.engine import Request, RequestError
 from omnistage.engines.vllm.clips import Clips, Samples
 from omnistage.engines.vllm.faults import blaming
+from omnistage.engines.vllm.segments import split_segments
 from omnistage.engines.vllm.settings import SAMPLING, TRANSCRIPTION, checked_settings
 from omnistage.engines.vllm.special_tokens import SpecialTokens
 from omnistage.engines.vllm.tokens import stream_tokens
@@ -25,6 +26,10 @@ SILENCE = 1e-4
 """A clip that never gets louder than this is not shown to the model, which would make words up."""
 LONGEST_CLIP_SECONDS = 600
 """The window of a model that states none."""
+NO_TIMESTAMPS, FIRST_TIMESTAMP = "<|notimestamps|>", "<|0.00|>"
+
+Piece = tuple[str, float, float]
+"""Text, and the seconds into its clip between which it was said."""
 
 
 class Transcription:
@@ -47,17 +52,26 @@ class Transcription:
         settings = checked_settings(request.params, TRANSCRIPTION)
         sampling, language, hint = self._sampling(settings), self._language(settings), self._hint(settings)
         gap = ""
+        timed, end, told = settings.get("timestamps", False), 0.0, False
         async with aclosing(self._clips(request)) as clips:
             async for clip in clips:
+                start, end = end, end + len(clip) / self._speech.sample_rate
                 if np.abs(clip).max() < SILENCE:
                     continue
                 language = language or await self._detect_language(clip, request.id)
+                if timed and language and not told:
+                    told = True
+                    yield Data({"language": language})
                 begun = False
-                async with aclosing(self._transcribe(clip, language, hint, sampling, request.id)) as texts:
-                    async for text in texts:
+                listen = self._segments if timed else self._transcribe
+                async with aclosing(listen(clip, language, hint, sampling, request.id)) as pieces:
+                    async for text, since, until in pieces:
                         if text := text if begun else text.lstrip():
                             yield Text(text if begun else gap + text)
                             begun = True
+                        if timed and text.strip():
+                            times = {"start": round(start + since, 3), "end": round(start + until, 3)}
+                            yield Data({"segment": times | {"text": text.strip()}})
                 if begun and language not in self._model.no_space_languages:
                     gap = " "
 
@@ -109,15 +123,36 @@ class Transcription:
 
     async def _transcribe(
         self, clip: Samples, language: str | None, hint: str, sampling: SamplingParams, name: str
-    ) -> AsyncGenerator[str, None]:
-        wanted = SpeechToTextParams(
-            clip, self._speech, self._client.model_config, language=language, request_prompt=hint
-        )
-        prompt = await self._render(_mend_whisper_hint(self._model.get_generation_prompt(wanted)))
+    ) -> AsyncGenerator[Piece, None]:
+        prompt = await self._render(self._prompt(clip, language, hint))
         cleaner = self._model.get_streaming_post_processor_cls()()
         async with aclosing(stream_tokens(self._client, prompt, sampling, name)) as results:
             async for result in results:
-                yield cleaner.process_delta(result.outputs[0].text, result.finished)
+                text = cleaner.process_delta(result.outputs[0].text, result.finished)
+                yield text, 0, len(clip) / self._speech.sample_rate
+
+    async def _segments(
+        self, clip: Samples, language: str | None, hint: str, sampling: SamplingParams, name: str
+    ) -> AsyncGenerator[Piece, None]:
+        """A model without Whisper's timestamp tokens gives one segment a clip."""
+        seconds, prompt = len(clip) / self._speech.sample_rate, self._prompt(clip, language, hint)
+        decoder = prompt.get("decoder_prompt")
+        if not (isinstance(decoder, dict) and decoder.get("prompt", "").endswith(NO_TIMESTAMPS)):
+            pieces = [text async for text, _, _ in self._transcribe(clip, language, hint, sampling, name)]
+            yield "".join(pieces), 0, seconds
+            return
+        decoder["prompt"] = decoder["prompt"].removesuffix(NO_TIMESTAMPS) + FIRST_TIMESTAMP
+        results = stream_tokens(self._client, await self._render(prompt), sampling, name)
+        ids = [token async for result in results for token in result.outputs[0].token_ids]
+        zero = self._tokenizer.convert_tokens_to_ids(FIRST_TIMESTAMP)
+        for start, end, words in split_segments(ids, zero, seconds):
+            yield self._tokenizer.decode(words, skip_special_tokens=True), start, end
+
+    def _prompt(self, clip: Samples, language: str | None, hint: str) -> Any:
+        wanted = SpeechToTextParams(
+            clip, self._speech, self._client.model_config, language=language, request_prompt=hint
+        )
+        return _mend_whisper_hint(self._model.get_generation_prompt(wanted))
 
     async def _render(self, prompt: Any) -> EngineInput:
         parsed = parse_model_prompt(self._client.model_config, prompt)

@@ -1,0 +1,123 @@
+"""The local socket on which a worker and the connectors in vLLM's processes pass each other bytes."""
+
+import asyncio
+import secrets
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from omnistage.engines.vllm.split.greeting import BUFFER_BYTES, LENGTH, Greeting
+
+GREETING_SECONDS = 60
+
+
+@dataclass
+class Line:
+    greeting: Greeting
+    socket: socket.socket
+
+    async def receive(self, *shape: int) -> NDArray[np.uint8]:
+        array = np.empty(shape, np.uint8)
+        await _fill(self.socket, array.reshape(-1).data)
+        return array
+
+    async def send(self, array: NDArray[Any]) -> None:
+        await asyncio.get_running_loop().sock_sendall(self.socket, array.reshape(-1).data)
+
+
+class Calls:
+    """The lines that are opened for one request."""
+
+    def __init__(self) -> None:
+        self.ticket = secrets.token_hex(16)
+        self.lines: list[Line] = []
+        self.changed = asyncio.Event()
+        self._over = False
+
+    def expect_no_more(self) -> None:
+        self._over = True
+        self.changed.set()
+
+    async def first(self, count: int) -> list[Line]:
+        """In the order of their ranks, or none if no more are expected."""
+        while len(self.lines) < count:
+            if self._over:
+                return []
+            self.changed.clear()
+            await self.changed.wait()
+        return sorted(self.lines[:count], key=lambda line: line.greeting.rank)
+
+
+class Hatch:
+    def __init__(self) -> None:
+        self._folder = tempfile.mkdtemp(prefix="omnistage-")  # which only this user can enter
+        self.path = f"{self._folder}/hatch"
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(False)
+        self._socket.bind(self.path)
+        self._socket.listen(socket.SOMAXCONN)
+        self._expected: dict[str, Calls] = {}
+        self._greeters: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket, self._accept)
+
+    @contextmanager
+    def expect(self) -> Iterator[Calls]:
+        """Leaving hangs up on every rank, now or when it calls. That is how an abort frees the blocks."""
+        calls = Calls()
+        self._expected[calls.ticket] = calls
+        try:
+            yield calls
+        finally:
+            del self._expected[calls.ticket]
+            for line in calls.lines:
+                line.socket.close()
+
+    def close(self) -> None:
+        for greeter in self._greeters:
+            greeter.cancel()
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _accept(self) -> None:
+        try:
+            line, _ = self._socket.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        line.setblocking(False)
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+        self._greeters.add(greeter := self._loop.create_task(self._greet(line)))
+        greeter.add_done_callback(self._greeters.discard)
+
+    async def _greet(self, line: socket.socket) -> None:
+        calls = None
+        try:
+            async with asyncio.timeout(GREETING_SECONDS):
+                await _fill(line, length := memoryview(bytearray(LENGTH.size)))
+                await _fill(line, text := memoryview(bytearray(*LENGTH.unpack(length))))
+            greeting = msgspec.json.decode(text, type=Greeting)
+            if calls := self._expected.get(greeting.ticket):
+                calls.lines.append(Line(greeting, line))
+                calls.changed.set()
+        except (OSError, msgspec.DecodeError):
+            pass  # The request that waits for this line times out.
+        finally:
+            if calls is None:
+                line.close()
+
+
+async def _fill(line: socket.socket, buffer: memoryview) -> None:
+    loop = asyncio.get_running_loop()
+    while buffer:
+        if not (count := await loop.sock_recv_into(line, buffer)):
+            raise ConnectionError("vLLM's connector hung up early; its log says why")
+        buffer = buffer[count:]
