@@ -1,4 +1,4 @@
-"""The work that every relay gets. It needs only the standard library, since the peers' environment runs it too."""
+"""The work that every relay gets. Standard library only, since the peers' environment runs it too."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ SECONDS = 4
 
 
 async def source(order: str) -> AsyncIterator[str]:
-    """`order` is a count and a pace. Each chunk is the time when it was made, on a clock that processes share."""
+    """`order` is a count and a pace. Each chunk is its time of making, on a clock that processes share."""
     count, pace = map(float, order.split())
     start = monotonic()
     for number in range(int(count)):
@@ -55,7 +55,7 @@ async def first_chunk_ms(stream: Stream) -> float:
 
 
 async def paced(stream: Stream, streams: int, seconds: float = SECONDS) -> tuple[float, float]:
-    """The 99th percentile of a chunk's delay, and how far the worst stream's end was behind its schedule, in ms."""
+    """In ms: the 99th percentile of a chunk's delay, and how late the worst stream ended."""
     count, delays, choose = int(seconds / PACE), [], random.Random(0)
 
     async def client(pause: float) -> float:

@@ -61,7 +61,7 @@ def _answers(url: str) -> bool:
 
 
 async def _round(urls: list[str], number: int) -> list[tuple[float, float]]:
-    """Each server's time to first token in ms, and its tokens a second. They take turns request by request."""
+    """Each server's time to first token in ms, and its tokens a second. They take turns."""
     firsts: dict[str, list[float]] = {url: [] for url in urls}
     seconds = dict.fromkeys(urls, 0.0)
     settings = {"model": "relay", "temperature": 0, "ignore_eos": True}

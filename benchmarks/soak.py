@@ -1,4 +1,4 @@
-"""Many requests through a pipeline whose workers keep being killed. Exits with 1 if anything hangs, errs or leaks."""
+"""Many requests through a pipeline whose workers keep being killed. Fails on a hang, an error or a leak."""
 
 import asyncio
 import os

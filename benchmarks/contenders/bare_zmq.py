@@ -1,4 +1,4 @@
-"""The floor: PUSH and PULL on uvloop, packing what is ready. No routing, credit, replay or failure handling."""
+"""The floor: PUSH and PULL on uvloop, packing what is ready. No routing, credit, replay or failover."""
 
 import asyncio
 import itertools

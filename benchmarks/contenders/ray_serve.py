@@ -1,4 +1,4 @@
-"""Three Ray Serve deployments that stream through handles, in its throughput-optimized mode, with no access log."""
+"""Three Ray Serve deployments streaming through handles, throughput-optimized and with no access log."""
 
 import json
 import os

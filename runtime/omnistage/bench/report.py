@@ -35,7 +35,7 @@ def in_words(advice: Mapping[str, Any] | None) -> str:
         return "No bottleneck can be named: the gateway's /metrics counted no finished request."
     stage, depth = advice["bottleneck"], advice["targetQueueDepth"]
     if not advice["saturated"]:
-        return f"Most time goes to stage {stage!r}. Throughput was still rising: try more clients for a targetQueueDepth."
+        return f"Most time goes to stage {stage!r}. Throughput was still rising: try more clients."
     return (
         f"The bottleneck is stage {stage!r}, and more than {advice['kneeConcurrency']} at once gain little. "
         f"Suggested for it: autoscaling.targetQueueDepth: {depth}"
