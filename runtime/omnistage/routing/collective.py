@@ -37,11 +37,19 @@ async def call_stage(
             *(r.call(method, arguments, seconds, version=version) for r in replicas)
         )
     return [
-        Outcome(pool.stage, replica.address, Raw(reply.result))
-        if reply.error is None
-        else Outcome(pool.stage, replica.address, error=reply.error)
+        _outcome(pool.stage, replica.address, method, reply)
         for replica, reply in zip(replicas, replies, strict=True)
     ]
+
+
+def _outcome(stage: str, address: str, method: str, reply: Reply) -> Outcome:
+    """A call has failed at a replica if it has at one of its ranks. The others' results are kept."""
+    if reply.error is not None:
+        return Outcome(stage, address, error=reply.error)
+    ranks = json.decode(reply.result) if method == "collective_rpc" else None
+    failed = [r for r in ranks if isinstance(r, dict) and "error" in r] if isinstance(ranks, list) else []
+    error = "; ".join(f"rank {rank.get('rank')}: {rank['error']}" for rank in failed)
+    return Outcome(stage, address, Raw(reply.result), error[:2000] or None)
 
 
 async def _update(pool: Pool, replicas: list[Replica], change: Change, seconds: float) -> list[Reply]:

@@ -91,6 +91,6 @@ def _constraint(sampling: Any) -> dict[str, Any] | None:
     if kind != "json_schema":
         return {kind: value}
     try:
-        return {"json": json.decode(value, type=dict[str, Any])}
+        return {"json": json.decode(sampling.json_schema, type=dict[str, Any])}
     except (DecodeError, RecursionError) as error:
         raise invalid(kind, f"it is not a JSON object: {error}") from None
