@@ -18,3 +18,4 @@ install=(.venv/bin/uv pip install --python .venv/bin/python --no-deps --compile-
 # A mirror or wheel folder in pip's configuration goes first; otherwise PyTorch's own CPU index has it.
 .venv/bin/pip install --quiet --no-deps "$torch" 2>/dev/null || "${install[@]}" --torch-backend cpu "$torch"
 "${install[@]}" --editable .
+scripts/install_omni.sh

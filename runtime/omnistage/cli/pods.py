@@ -18,7 +18,17 @@ import uvloop
 from omnistage.extras import MissingExtra
 from omnistage.lifetime import Lifetime
 from omnistage.logs import configure_logging
-from omnistage.spec.configs import HTTP_PORT, SECRET_VARIABLE, STREAM_PORT, GatewayConfig, WorkerConfig
+from omnistage.spec.base import GATEWAY
+from omnistage.spec.configs import (
+    GRPC_PORT,
+    HTTP_PORT,
+    SECRET_VARIABLE,
+    STREAM_PORT,
+    GatewayConfig,
+    WorkerConfig,
+)
+from omnistage.tracing import flush_traces, start_tracing
+from omnistage.transport.addresses import join_address
 from omnistage.transport.credentials import Credentials
 
 logger = logging.getLogger("omnistage")
@@ -35,12 +45,19 @@ supervisor_option = click.option("--supervisor", type=int, hidden=True)
 @click.command()
 @config_option
 @click.option("--code", type=click.Path(path_type=Path), help="A folder to import a `python` stage from.")
+@click.option("--selector", help="For a conductor: the labels of the EndpointSlices that list its stages.")
 @host_option
 @click.option("--port", default=HTTP_PORT, show_default=True, help="For probes.")
 @click.option("--stream-port", default=STREAM_PORT, show_default=True, help="For gateways and other stages.")
 @supervisor_option
 def worker(
-    config: Path, code: Path | None, host: str | None, port: int, stream_port: int, supervisor: int | None
+    config: Path,
+    code: Path | None,
+    selector: str | None,
+    host: str | None,
+    port: int,
+    stream_port: int,
+    supervisor: int | None,
 ) -> None:
     """Run one replica of a stage."""
     from omnistage.worker.process import Worker
@@ -49,7 +66,10 @@ def worker(
 
     async def main(lifetime: Lifetime) -> None:
         settings = WorkerConfig.model_validate_json(content)
-        process = Worker(settings, code, _credentials(settings))
+        if settings.members and selector is None and supervisor is None:
+            raise ValueError("a conductor needs --selector; outside a cluster, use `omnistage up`")
+        start_tracing(settings.pipeline, settings.stage.name)
+        process = Worker(settings, code, _credentials(settings), selector)
         await process.run(lifetime, host or _any_host(), port, stream_port)
 
     _run(main, supervisor)
@@ -75,11 +95,13 @@ def gateway(
 
     if selector is None and supervisor is None:
         raise click.UsageError("Missing option '--selector'. Outside a cluster, use `omnistage up`.")
-
+    if host:
+        os.environ.setdefault("OMNISTAGE_GRPC_ADDRESS", join_address(host, GRPC_PORT))
     content = config.read_bytes()
 
     async def main(lifetime: Lifetime) -> None:
         settings = GatewayConfig.model_validate_json(content)
+        start_tracing(settings.pipeline, GATEWAY)
         process = Gateway(settings, _credentials(settings), selector)
         listening = (
             _listen(host or _any_host(), port) if descriptor is None else socket.socket(fileno=descriptor)
@@ -115,6 +137,7 @@ def _run(main: Callable[[Lifetime], Coroutine[Any, Any, None]], supervisor: int 
         try:
             await main(lifetime)
         finally:
+            flush_traces()
             lifetime.end_if_orphaned()
 
     status = 0

@@ -35,11 +35,16 @@ def share_gpus(
     given = 0
     for stage in asking:
         assert stage.gpu
+        if stage.colocate_with:
+            continue
         if stage.gpu.count > len(gpus):
             raise ValueError(f"stage {stage.name!r} needs {stage.gpu.count} GPUs, and there are {len(gpus)}")
         for replica in range(stage.replicas):
             shares[stage.name, replica] = [gpus[(given + i) % len(gpus)] for i in range(stage.gpu.count)]
             given += stage.gpu.count
+    for stage in asking:
+        for replica in range(stage.replicas if stage.colocate_with else 0):
+            shares[stage.name, replica] = shares[str(stage.colocate_with), replica]
     if given <= len(gpus):
         return shares, []
     return shares, [

@@ -25,7 +25,9 @@ class View:
 
     def log(self, child: Child, line: str) -> None:
         """On a terminal, the table stands in for the many lines of a model that loads."""
-        if self._verbose or not self._live or child.status["state"] in ("ready", "draining"):
+        if not self._console.is_terminal:
+            print(f"{child.name} | {line}", flush=True)  # rich takes 200 microseconds for a line
+        elif self._verbose or not self._live or child.status["state"] in ("ready", "draining"):
             self._console.print(Text.assemble((f"{child.name} | ", "dim"), Text.from_ansi(line)))
 
     def show_tail(self, child: Child) -> None:

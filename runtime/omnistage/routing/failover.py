@@ -103,7 +103,8 @@ class Failover:
 
     def _reset(self, placement: Placement) -> None:
         if placement.lost:
-            logger.info("request %s moves to another replica of %r", self._run.order.id, placement.name)
+            fields = {"request": self._run.order.id}
+            logger.info("moving to another replica of %r", placement.name, extra={"fields": fields})
             placement.retried = True
         self._run.unplace(placement)
         placement.state, placement.stream, placement.lost = State.PENDING, "", False

@@ -32,8 +32,10 @@ class Times:
     """On the clock of `time.monotonic`; None for what has not happened."""
 
     queued: float | None = None
+    offered: float | None = None
     accepted: float | None = None
     first_chunk: float | None = None
+    first_audio: float | None = None
     ended: float | None = None
 
 
@@ -54,6 +56,13 @@ class History:
     reader: Reader | None = None
     """The gateway's own, for an output or for a stream that it keeps."""
     unread: list[Record] = field(default_factory=list)
+    weights: int = 0
+    """The version that it was last offered to."""
+
+    @property
+    def pinned(self) -> bool:
+        """Only a replica with the same weights may go on with it."""
+        return self.placed and self.consumed
 
 
 @dataclass(slots=True, eq=False)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from omnistage.routing.failure import Failure
 from omnistage.spec.base import GATEWAY, REQUEST, Output
 from omnistage.spec.graph import Graph, Node, RouteName
-from omnistage.transport.codec import AUDIO, IMAGE, KIND_BITS, REASONING, TEXT, TOOL_CALL, mask_of
+from omnistage.transport.codec import AUDIO, DATA, IMAGE, KIND_BITS, REASONING, TEXT, TOOL_CALL, mask_of
 
 CLIENT_KINDS: Mapping[Output, int] = {
     "text": TEXT | REASONING | TOOL_CALL,
-    "transcript": TEXT,
+    "transcript": TEXT | DATA,
     "audio": AUDIO,
     "image": IMAGE,
 }

@@ -5,15 +5,19 @@ from collections import OrderedDict
 from omnistage.gauge import Gauge
 from omnistage.routing.placement import Placement
 from omnistage.routing.replica import Replica
+from omnistage.routing.upkeep import Upkeep
 
 
 class Pool:
     def __init__(self, stage: str) -> None:
         self.stage = stage
         self.replicas: dict[str, Replica] = {}
+        self.upkeep = Upkeep(self)
         self.waiting = Gauge()
         self.demand = 0
         """Live requests that need this stage, whether or not its turn has come."""
+        self.needed = 0
+        """Requests that have ever needed it: a short one falls between two looks at `demand`."""
         self._under_way: OrderedDict[Placement, None] = OrderedDict()
         self._new: OrderedDict[Placement, None] = OrderedDict()
         self._offers = 0
@@ -53,7 +57,7 @@ class Pool:
 
     def _least_loaded(self, placement: Placement) -> Replica | None:
         return min(
-            (replica for replica in self.replicas.values() if replica.busy < replica.capacity),
+            (replica for replica in self.upkeep.candidates(placement) if replica.busy < replica.capacity),
             key=lambda r: (r is placement.avoid, r.busy / r.capacity, r.last_offer),
             default=None,
         )

@@ -93,6 +93,8 @@ def _can_go_on(placement: Placement) -> bool:
     history = placement.history
     if not history.consumed:
         return True
+    if history.pinned and not history.exposed and placement.pool.upkeep.has_outgrown(history.weights):
+        return False
     if history.recovery == "resume":
         return not history.untraced and history.reader is not None and history.reader.kept is not None
     # With several inputs, only a consumer can tell that the engine did not read them merged.

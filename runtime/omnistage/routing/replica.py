@@ -16,6 +16,7 @@ from omnistage.control import (
     Refused,
     Release,
     Reply,
+    Standing,
     Watch,
     gateway_decoder,
 )
@@ -39,6 +40,7 @@ class Replica:
         """Discovery says that it is ready. One that is not keeps its link until its streams are released."""
         self.placements: dict[str, Placement] = {}
         self.load: Load | None = None
+        self.standing: Standing | None = None
         self.trouble = ""
         self.last_offer = 0
         self._router, self._pool = router, pool
@@ -50,7 +52,11 @@ class Replica:
 
     @property
     def capacity(self) -> int:
-        return self.load.capacity if self.load and self.listed else 0
+        return self.load.capacity if self.load and self.listed and self._pool.upkeep.admits(self) else 0
+
+    @property
+    def weights(self) -> int:
+        return self.standing.weights.version if self.standing else 0
 
     @property
     def busy(self) -> int:
@@ -76,15 +82,18 @@ class Replica:
             self._pool.replicas.pop(self.address, None)
             self.link.close("it is no longer listed")
 
-    async def call(self, method: str, arguments: bytes, seconds: float) -> Reply:
+    async def call(
+        self, method: str, arguments: bytes, seconds: float, version: int = 0, member: str = ""
+    ) -> Reply:
         number = self.link.next_id()
-        if self.load is None:
+        if self.standing is None:
             return Reply(number, error=f"not connected: {self.trouble or 'still dialling'}")
         reply: asyncio.Future[Reply] = self._router.loop.create_future()
         self._replies[number] = reply
-        self.link.send(Call(number, method, arguments, seconds))
+        self.link.send(Call(number, method, arguments, seconds, version, member))
         try:
-            return await asyncio.wait_for(reply, seconds + 1)  # the worker's own time-out says more
+            # The worker's own time-out says more, and a conductor's comes after its members'.
+            return await asyncio.wait_for(reply, seconds + (3 if member else 1))
         except TimeoutError:
             return Reply(number, error=f"no result in {seconds:g} s")
         finally:
@@ -103,6 +112,9 @@ class Replica:
                 return
             self.load, self.trouble, self._failures = message, "", 0
             self._pool.dispatch()
+        elif isinstance(message, Standing) and link.name == self._pool.stage:
+            self.standing = message
+            self._pool.upkeep.review()
         elif isinstance(message, Reply) and (reply := self._replies.get(message.id)) and not reply.done():
             reply.set_result(message)
 
@@ -110,13 +122,14 @@ class Replica:
         if self.listed and reason != self.trouble and not self._router.closed:
             level = logging.INFO if self.load and not self.placements else logging.WARNING
             logger.log(level, "no link to stage %r at %s: %s", self._pool.stage, self.address, reason)
-        self.load, self.trouble = None, reason
+        self.load, self.standing, self.trouble = None, None, reason
         for number, reply in self._replies.items():
             if not reply.done():
                 reply.set_result(Reply(number, error=reason))
         for placement in list(self.placements.values()):
             if placement.replica is self:
                 placement.run.lose(placement, reason)
+        self._pool.upkeep.review()
         if self.listed and not self._router.closed:
             delay = _REDIAL_SECONDS[min(self._failures, len(_REDIAL_SECONDS) - 1)]
             self._failures += 1

@@ -48,17 +48,21 @@ class Router:
                     pool.replicas[address].listed = True
                 else:
                     pool.replicas[address] = Replica(self, pool, address)
-            pool.dispatch()
+            pool.upkeep.review()
 
     def start(self, order: Order) -> Run:
         """The caller closes the run, whatever happens."""
+        self.admit(order)
+        return Run(self, order)
+
+    def admit(self, order: Order) -> None:
+        """Raises `Failure` if there is no room for it."""
         for step in order.plan:
             if (waiting := self.pools[step.node.name].waiting.count) >= self.bounds.queued_requests:
                 message = f"{waiting} requests are waiting for it already; try again later"
                 raise Failure(429, message, stage=step.node.name, code="queue_full")
         if self.held_bytes >= self.bounds.held_bytes:
             raise Failure(429, "the gateway's buffers are full; try again later", code="buffers_full")
-        return Run(self, order)
 
     def close(self) -> None:
         self.closed = True

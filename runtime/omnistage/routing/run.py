@@ -25,6 +25,7 @@ from omnistage.routing.plan import Edge
 from omnistage.routing.recovery import consumers_of
 from omnistage.routing.replica import Replica
 from omnistage.spec.base import REQUEST
+from omnistage.transport.codec import AUDIO
 from omnistage.transport.log import Log
 from omnistage.transport.messages import End, Message, Record
 
@@ -54,6 +55,7 @@ class Run:
         router.runs.add(self)
         for placement in self.placements.values():
             placement.pool.demand += 1
+            placement.pool.needed += 1
         self.hold(sum(map(len, order.contexts.values())))
         self._input = self.serve(f"{order.id}/{REQUEST}", list(order.input), End())
         self.advance()
@@ -91,13 +93,21 @@ class Run:
 
     def serve(self, stream: str, records: list[Record], end: End) -> str:
         """Hold a whole stream here, for stages to read."""
-        self.router.logs[stream] = log = Log({})
+        log = self.open_stream(stream)
         for record in records:
             log.append(record)
         log.finish(end)
-        self._held_streams.append(stream)
         self.hold(log.size)
         return stream
+
+    def open_stream(self, stream: str) -> Log:
+        self.router.logs[stream] = log = Log({})
+        self._held_streams.append(stream)
+        return log
+
+    def input_of(self, placement: Placement) -> str:
+        """The stream that a stage knows as `request`."""
+        return self._input
 
     def advance(self) -> None:
         """Queue each stage whose turn has come.
@@ -123,7 +133,12 @@ class Run:
                 self._enqueue(placement)
 
     def offer(self, placement: Placement, replica: Replica) -> None:
+        placement.times.offered = placement.times.offered or monotonic()
         self._stop_waiting(placement)
+        if placement.history.pinned and placement.history.weights != replica.weights:
+            self.lose_stream(placement, "its replica was lost, and the others have other weights", True)
+            return
+        placement.history.weights = replica.weights
         placement.epoch += 1
         placement.stream = f"{self.order.id}/{placement.name}/{placement.epoch}"
         placement.state, placement.replica = State.OFFERED, replica
@@ -134,12 +149,13 @@ class Run:
                 placement.stream,
                 self.order.id,
                 step.node.inputs,
-                [self._source(edge) for edge in step.edges if not self._is_empty(edge)],
+                [self._source(placement, edge) for edge in step.edges if self._is_of_use(edge, replica)],
                 step.consumers,
                 self.order.contexts[placement.name],
                 self.started + self._seconds - monotonic(),
                 self._inherited(placement),
                 placement.history.resumed,
+                weights=replica.weights,
             )
         )
 
@@ -163,7 +179,7 @@ class Run:
             if consumer.replica and position and position.end is None:
                 del consumer.positions[producer.name]
                 edge = next(edge for edge in consumer.step.edges if edge.origin == producer.name)
-                consumer.replica.link.send(Redirect(consumer.stream, self._source(edge)))
+                consumer.replica.link.send(Redirect(consumer.stream, self._source(consumer, edge)))
 
     def lose(self, placement: Placement, reason: str) -> None:
         if not self.closed and placement.replica:
@@ -183,6 +199,8 @@ class Run:
                 self._on_accepted(placement, report)
             case Produced():
                 times.first_chunk = times.first_chunk or monotonic()
+                if report.kinds & AUDIO:
+                    times.first_audio = times.first_audio or monotonic()
                 placement.produced = report.kinds
             case Ended():
                 times.ended = monotonic()
@@ -249,18 +267,26 @@ class Run:
     def _is_empty(self, edge: Edge) -> bool:
         return edge.origin != REQUEST and self.placements[edge.origin].has_nothing_of(edge.kinds)
 
+    def _is_of_use(self, edge: Edge, replica: Replica) -> bool:
+        """What a helper computed with other weights is left out, as if the helper had not been there."""
+        origin = self.placements.get(edge.origin)
+        stale = origin and origin.step.node.is_helper and origin.history.weights != replica.weights
+        return not stale and not self._is_empty(edge)
+
     def _inherited(self, placement: Placement) -> list[End]:
         return [self.placements[e.origin].end or End() for e in placement.step.edges if self._is_empty(e)]
 
-    def _source(self, edge: Edge) -> Source:
+    def _source(self, consumer: Placement, edge: Edge) -> Source:
         if (origin := self.placements.get(edge.origin)) is None:
-            return Source(REQUEST, self._input, None, edge.via, edge.kinds, False)
+            return Source(REQUEST, self.input_of(consumer), None, edge.via, edge.kinds, False)
         address = origin.replica.address if origin.replica else None
         return Source(origin.name, origin.stream, address, edge.via, edge.kinds, origin.keep)
 
     def _queue_time_out(self, placement: Placement) -> None:
         replicas, seconds = placement.pool.replicas.values(), self.router.bounds.queue_seconds
-        if any(replica.load for replica in replicas):
+        if (left := seconds - placement.pool.upkeep.seconds_since_held) > 0:
+            placement.queue_timer = self.router.loop.call_later(left, self._queue_time_out, placement)
+        elif any(replica.load for replica in replicas):
             message = f"no slot came free in {seconds:g} s; try again later"
             self.fail(Failure(429, message, stage=placement.name, code="queue_timeout"))
         else:

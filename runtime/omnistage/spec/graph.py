@@ -39,7 +39,7 @@ ROLES: Mapping[Role, tuple[Iterable[Kind], Iterable[Kind], Iterable[Kind]]] = {
     "decode": (["text", "image", "tensors", "data"], ["text", "image", "tensors", "data"], _ANSWER),
     "encode": (["image"], ["image"], ["tensors", "data"]),
     "omni": (_MEDIA, _MEDIA, _MEDIA),
-    "transcription": (["audio"], ["audio"], ["text"]),
+    "transcription": (["audio"], ["audio"], ["data", "text"]),
     "speech": (["text"], ["text"], ["audio"]),
     "custom": (KINDS, KINDS, KINDS),
 }

@@ -6,6 +6,22 @@ from omnistage.spec.base import Model
 from omnistage.spec.engines import Flags
 
 CONDUCTOR = "conductor"
+MODEL_WIDE_ARGS: dict[str, tuple[type, str]] = {
+    "pipeline": (str, "the name of one of vLLM-Omni's pipelines"),
+    "async-chunk": (bool, "true or false"),
+    "model-runner": (str, "v1 or v2"),
+    "active-stream-window": (int, "a number"),
+    "connector-extra": (dict, "a map"),
+}
+"""All stages of a model must agree on these. Each has a type, and its name."""
+RESERVED_ARGS = {
+    "stage-id": "`vllmOmni.stage` says which stage this is",
+    "devices": "a pod uses all of its GPUs; set the stage's `gpu`",
+    "num-replicas": "set the stage's `replicas`",
+    "input-connectors": "omnistage connects the stages; a model's parameters go in `connector-extra`",
+    "output-connectors": "omnistage connects the stages; a model's parameters go in `connector-extra`",
+    "kv-transfer-config": "omnistage connects the stages itself",
+}
 
 
 class VllmOmniSource(Model):

@@ -18,6 +18,8 @@ from omnistage.transport.credentials import Credentials
 from omnistage.transport.dialer import Dialer
 from omnistage.transport.listener import Listener
 from omnistage.worker.effort import Effort
+from omnistage.worker.members import Members
+from omnistage.worker.metrics import exposition
 from omnistage.worker.probes import serve_probes
 from omnistage.worker.service import Service
 from omnistage.worker.threads import in_thread
@@ -27,27 +29,42 @@ _CLOSE_SECONDS = 10
 
 
 class Worker:
-    def __init__(self, config: WorkerConfig, code: Path | None, credentials: Credentials) -> None:
+    def __init__(
+        self, config: WorkerConfig, code: Path | None, credentials: Credentials, selector: str | None = None
+    ) -> None:
+        """A conductor finds its members by `selector`. Without one, `omnistage up` says where they are."""
         self._config, self._code, self._credentials = config, code, credentials
         self._stage = config.stage
         self._effort = Effort()
         self._engine: Engine | None = None
         self._service: Service | None = None
+        self._dialer = Dialer(credentials, self._stage.name)
+        self._members = Members(config, self._dialer, selector) if config.members else None
 
     async def run(self, lifetime: Lifetime, host: str, http_port: int, stream_port: int) -> None:
         """Raises what kept the engine from loading, or from going on."""
-        pages = {"/healthz": self._health, "/readyz": self._readiness, "/load": self._load}
+        pages = {
+            "/healthz": self._health,
+            "/readyz": self._readiness,
+            "/load": self._load,
+            "/metrics": lambda: (200, exposition(self._load()[1])),
+        }
         ports = {"httpPort": serve_probes(host, http_port, pages)}
         ticking = asyncio.create_task(self._tick(lambda: lifetime.report(self._status() | ports)))
         try:
+            if self._members:
+                self._members.follow(lifetime)
             if not await lifetime.unless_stopped(self._set_up()):
                 return
             assert self._engine
             with ExitStack() as sockets:
-                dialer = Dialer(self._credentials, self._stage.name)
-                sockets.callback(dialer.close)
                 service = Service(
-                    self._stage, self._engine, dialer.dial, effort=self._effort, foreign=TorchArrays()
+                    self._stage,
+                    self._engine,
+                    self._dialer.dial,
+                    effort=self._effort,
+                    foreign=TorchArrays(),
+                    members=self._members.router if self._members else None,
                 )
                 listener = Listener(
                     self._credentials, self._stage.name, self._config.revision, service.new_link
@@ -61,10 +78,16 @@ class Worker:
                 await self._serve(service, lifetime)
         finally:
             ticking.cancel()
+            if self._members:
+                self._members.close()
+            self._dialer.close()
             await self._close()
 
     async def _set_up(self) -> None:
-        self._engine = create_engine(self._stage, Site(self._code))
+        router = self._members.router if self._members else None
+        self._engine = create_engine(
+            self._stage, Site(self._code, self._config.members, router, self._effort)
+        )
         await _call(self._engine.setup)
 
     async def _serve(self, service: Service, lifetime: Lifetime) -> None:
@@ -116,7 +139,7 @@ class Worker:
 
     def _load(self) -> tuple[int, dict[str, Any]]:
         service = self._service
-        return 200, self._status() | {
+        load = self._status() | {
             "stage": self._stage.name,
             "computing": round(self._effort.computing.average(), 3),
             "capacity": service.capacity if service else 0,
@@ -124,6 +147,11 @@ class Worker:
             "streams": len(service.jobs) if service else 0,
             "heldBytes": service.held_bytes if service else 0,
         }
+        if service and load["state"] == "ready" and service.changes.asleep:
+            load["state"] = "sleeping"
+        if self._members:
+            load["stages"] = self._members.load()
+        return 200, load
 
 
 async def _call(method: Callable[[], Any]) -> None:

@@ -1,0 +1,165 @@
+"""A tiny Qwen3-Omni as three Deployments and a conductor, against vLLM-Omni's own run on one host."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import openai
+import pytest
+
+from e2e.cluster.client import CommandError
+from e2e.product import code, openai_client, pipeline, python_stage, wait_ready
+from tests.omni import checks, tiny
+from tests.omni.cases import CASES, FINGERPRINT, ask, open_stream, read, sound_in
+
+pytestmark = [pytest.mark.models, pytest.mark.timeout(1800)]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny.checkpoint("qwen3-omni", tmp_path_factory.mktemp("model"))
+
+
+def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, namespace, model, tmp_path):
+    with (
+        tiny.upstream_answers(model, tmp_path, True, CASES) as upstream,
+        serving(cluster, namespace, model, chunked=True, replicas=2) as (client, pods),
+    ):
+        expected = upstream()
+        checks.answers_equal(client, expected)
+        checks.text_alone_spares_the_talker(client, expected, lambda: pods.accepted("talker"))
+        checks.requests_are_judged(client, expected)
+        checks.video_is_seen(client)
+        _both_talkers_work(client, pods, expected)
+        _deaths_fail_only_their_requests(client, pods, expected)
+
+
+@pytest.mark.long
+def test_whole_payloads_give_upstreams_answers(cluster, operator, namespace, model, tmp_path):
+    with (
+        tiny.upstream_answers(model, tmp_path, False, CASES) as upstream,
+        serving(cluster, namespace, model, chunked=False, replicas=1) as (client, pods),
+    ):
+        checks.answers_equal(client, upstream())
+        pods.wait_until_empty()
+
+
+def _both_talkers_work(client, pods, expected):
+    before = pods.accepted("talker")
+    with ThreadPoolExecutor(4) as threads:
+        names = ["text", "voice", "image", "audio"]
+        together = list(threads.map(lambda name: read(open_stream(client, CASES[name])), names))
+    assert all(count > before[pod] for pod, count in pods.accepted("talker").items())
+    # A batch changes the last bits of bfloat16, so each is only nearest to what it gives alone.
+    alone = [read(open_stream(client, CASES[name])) for name in names]
+    assert [answer for answer, _ in alone] == [expected[name] for name in names]
+    for place, (_, samples) in enumerate(together):
+        distances = [abs(samples[:4000] - other[:4000]).mean() for _, other in alone]
+        assert distances.index(min(distances)) == place, distances
+
+
+def _deaths_fail_only_their_requests(client, pods, expected):
+    victims = {}
+    for stage in ("conductor", "talker"):  # a lone conductor then spreads its work over both talkers
+        pods.wait_until_empty()
+        doomed = _speaking(client, frames=1900)
+        (victim,) = pods.busy(stage)
+        spared = _speaking(client, frames=200)
+        pods.cluster.signal(pods.namespace, victim, signal.SIGKILL)
+        with pytest.raises(openai.APIError, match=f"stage '{stage}': its replica was lost"):
+            list(doomed)
+        assert read(spared)[0].samples > 0
+        victims[stage] = victim
+    for victim in victims.values():
+        pods.cluster.wait_for(lambda: pods.load(victim)["state"] == "ready", 600)  # noqa: B023
+    pods.wait_until_empty()
+
+    def replacements_answer():
+        # In turn, so that both conductors give a first picture to an engine that has seen the other's.
+        for name in ("other image", "image"):
+            assert ask(client, CASES[name]) == expected[name]
+        return all(pods.accepted(stage)[victim] for stage, victim in victims.items())
+
+    assert any(replacements_answer() for _ in range(30))
+    pods.wait_until_empty()
+
+
+def _speaking(client, frames):
+    stream = open_stream(client, CASES["text"], stage_params={"talker": {"max_tokens": frames}})
+    while not sound_in(next(stream)):
+        pass
+    return stream
+
+
+class Pods:
+    def __init__(self, cluster, namespace):
+        self.cluster, self.namespace = cluster, namespace
+
+    def names(self, stage):
+        found = self.cluster.get(self.namespace, "pods", "-l", f"omnistage.io/stage={stage}")
+        return [pod["metadata"]["name"] for pod in found["items"]]
+
+    def page(self, pod, path):
+        proxy = f"/api/v1/namespaces/{self.namespace}/pods/{pod}:8000/proxy"
+        return self.cluster.kubectl("get", "--raw", f"{proxy}/{path}").stdout
+
+    def load(self, pod):
+        return json.loads(self.page(pod, "load"))
+
+    def busy(self, stage):
+        return [pod for pod in self.names(stage) if self.load(pod)["busy"]]
+
+    def accepted(self, stage):
+        """For each pod, the requests that it has had since it started."""
+        return {pod: checks.requests_in(self.page(pod, "metrics")) for pod in self.names(stage)}
+
+    def wait_until_empty(self):
+        def empty():
+            for stage in ("conductor", *tiny.SAMPLING):
+                for pod in self.names(stage):
+                    if (load := self._load_if_up(pod)) is not None:
+                        assert (load["streams"], load["busy"], load["heldBytes"]) == (0, 0, 0), load
+            return True
+
+        self.cluster.wait_for(empty, 120, what="every stage to free what it held")
+
+    def _load_if_up(self, pod):
+        try:
+            return self.load(pod)
+        except CommandError:
+            return None
+
+
+@contextmanager
+def serving(cluster, namespace, model, chunked, replicas):
+    storage = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
+    room = {"storage": "1Gi"}
+    volume = storage | {"capacity": room, "hostPath": {"path": model}}
+    claim = storage | {"resources": {"requests": room}, "volumeName": namespace}
+    thinker, talker, code2wav = tiny.stages("/model", chunked)
+    del code2wav["output"]
+    mount = {"name": "worker", "volumeMounts": [{"name": "model", "mountPath": "/model"}]}
+    volumes = [{"name": "model", "persistentVolumeClaim": {"claimName": "model"}}]
+    conductor = {"name": "conductor", "vllmOmni": {"model": "/model", "stage": "conductor"}}
+    cluster.apply(
+        namespace,
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace}, "spec": volume},
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "model"}, "spec": claim},
+        code(FINGERPRINT),
+        pipeline(
+            "tiny",
+            python_stage("guard", "Guard", accepts=["text"]),
+            thinker | {"inputs": ["guard"]},
+            talker | {"replicas": replicas},
+            code2wav,
+            python_stage(
+                "fingerprint", "Fingerprint", inputs=["code2wav"], accepts=["audio"], output="audio"
+            ),
+            *([conductor | {"replicas": replicas}] if replicas > 1 else []),
+            stageDefaults={"podTemplate": {"spec": {"containers": [mount], "volumes": volumes}}},
+        ),
+    )
+    wait_ready(cluster, namespace, "tiny", timeout=1200)
+    with openai_client(cluster, namespace, "tiny", timeout=300) as client:
+        yield client, Pods(cluster, namespace)

@@ -1,0 +1,61 @@
+"""`omnistage init`"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+import yaml
+
+from omnistage.extras import MissingExtra, check_engine
+
+
+@click.command()
+@click.argument("model")
+@click.option("--cpu", is_flag=True, help="With no GPUs and small limits, to run here with `omnistage up`.")
+@click.option(
+    "--deploy",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A vLLM-Omni deploy file of yours, whose settings to keep.",
+)
+@click.option("--pipeline", help="One of vLLM-Omni's pipelines, where a model has several.")
+def init(model: str, cpu: bool, deploy: Path | None, pipeline: str | None) -> None:
+    """Print an OmniPipeline for a vLLM-Omni model: a Hugging Face name, or a folder."""
+    from omnistage.engines.omni.life import prepare
+    from omnistage.engines.vllm.faults import SetupError, one_line
+
+    if os.path.isdir(model):
+        model = os.path.abspath(model)
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    try:
+        check_engine("vllmOmni")
+        with _output_to_stderr():
+            prepare(model)
+            from omnistage.engines.omni.template import write_pipeline
+            from omnistage.engines.omni.topology import pipeline_in, topology_of
+
+            pipeline = pipeline or (pipeline_in(deploy) if deploy else None)
+            topology = topology_of(model, pipeline, trust_remote_code=False)
+            text = write_pipeline(model, topology, cpu=cpu, deploy=deploy, pipeline=pipeline)
+    except (MissingExtra, SetupError) as error:
+        raise click.ClickException(str(error)) from None
+    except (yaml.YAMLError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+        if deploy is None:
+            raise
+        raise click.ClickException(f"{deploy} is no vLLM-Omni deploy file: {one_line(error)}") from None
+    click.echo(text, nl=False)
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """vLLM logs to the standard output, which is for the file alone."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,42 @@
+"""vLLM-Omni's model runners, laid over vLLM's for the CPU."""
+
+from typing import Any, ClassVar
+
+# First, since it replaces CUDA's streams and events, which the runners use as they are imported.
+from vllm.v1.worker import cpu_worker
+
+# isort: split
+from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+from vllm_omni.worker.gpu_ar_model_runner import GPUARModelRunner
+from vllm_omni.worker.gpu_generation_model_runner import GPUGenerationModelRunner
+from vllm_omni.worker.mixins import OmniWorkerMixin
+
+
+class AutoregressiveRunner(GPUARModelRunner, CPUModelRunner):  # type: ignore[misc]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # The CPU runner makes each buffer's two halves one, and vLLM-Omni has added buffers since.
+        self._postprocess_tensors()
+
+
+class GenerationRunner(GPUGenerationModelRunner, CPUModelRunner):  # type: ignore[misc]
+    pass
+
+
+class _Worker(OmniWorkerMixin, cpu_worker.CPUWorker):  # type: ignore[misc]
+    model_runner_cls: ClassVar[type]
+
+    def init_device(self) -> None:
+        self.use_v2_model_runner = False
+        self.compilation_config.max_cudagraph_capture_size = 0  # the talker compares it with a number
+        # Not replaced afterwards: a runner opens connectors as it is made.
+        cpu_worker.CPUModelRunner = self.model_runner_cls
+        super().init_device()
+
+
+class AutoregressiveWorker(_Worker):
+    model_runner_cls = AutoregressiveRunner
+
+
+class GenerationWorker(_Worker):
+    model_runner_cls = GenerationRunner

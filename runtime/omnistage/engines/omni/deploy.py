@@ -1,0 +1,122 @@
+"""The deploy file that vLLM-Omni gets: its own defaults for the model, under the stages' `args`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+from vllm_omni.config.stage_config import StageDeployConfig
+from vllm_omni.diffusion.data import OmniDiffusionConfig
+from vllm_omni.engine.arg_utils import OmniEngineArgs
+from vllm_omni.platforms import current_omni_platform
+
+from omnistage.engines.omni.plugins import DEFAULT_CONNECTOR
+from omnistage.engines.omni.topology import Part, Topology, topology_of
+from omnistage.engines.vllm.faults import SetupError
+from omnistage.spec.faults import suggest
+from omnistage.spec.omni import MODEL_WIDE_ARGS, VllmOmniSource
+from omnistage.spec.stage import Stage
+
+ON_CPU: Mapping[str, Any] = {
+    "enforce_eager": True,
+    "async_scheduling": False,
+    "moe_backend": "auto",
+    "distributed_executor_backend": "uni",
+    "gpu_memory_utilization": 0.05,
+    "kv_cache_memory_bytes": 1 << 30,
+}
+"""Between vLLM-Omni's defaults, which are for GPUs, and a stage's own `args`."""
+PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+_FOR_DEVICES = (*PARALLEL, "compilation_config", "attention_backend", "attention_config", "kv_cache_dtype")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    model: str
+    topology: Topology
+    trust_remote_code: bool | None
+    on_cpu: bool
+    file: str | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """For a model with no pipeline, which takes no file."""
+
+
+def deploy(source: VllmOmniSource, stages: Sequence[Stage], folder: Path) -> Deployment:
+    """`stages` is a member itself, or all of a conductor's members."""
+    args = {stage.vllm_omni.stage: stage.vllm_omni.args for stage in stages if stage.vllm_omni}
+    first = next(iter(args.values()))
+    trust = first.get("trust-remote-code")
+    topology = topology_of(source.model, first.get("pipeline"), bool(trust))
+    conducting = source.stage not in args
+    _check_names(source.model, list(args), topology.names, conducting)
+    on_cpu = current_omni_platform.device_type == "cpu"
+    content = topology.defaults()
+    for part, entry in zip(topology.parts, content["stages"], strict=True):
+        own = _settings(part, entry, args.get(part.name, {}))
+        if conducting:  # it only reads the stages' configurations, and has none of their devices
+            own = {key: value for key, value in own.items() if key not in (*_FOR_DEVICES, *ON_CPU)}
+        if on_cpu or conducting:
+            for key in _FOR_DEVICES:
+                entry.pop(key, None)
+            entry |= {"enforce_eager": True} if part.is_diffusion else ON_CPU
+        _place(entry, part, own)
+        _yield_to(content, entry["stage_id"], own)
+    if topology.pipeline is None:
+        overrides = {k: v for k, v in content["stages"][0].items() if k not in ("stage_id", "devices")}
+        return Deployment(source.model, topology, trust, on_cpu, overrides=overrides)
+    _share(content, first)
+    if on_cpu:
+        content["model_runner"] = "v1"
+    file = folder / "deploy.yaml"
+    file.write_text(yaml.safe_dump(content))
+    return Deployment(source.model, topology, trust, on_cpu, str(file))
+
+
+def _check_names(model: str, given: list[str], names: list[str], conducting: bool) -> None:
+    known = f"the stages of {model!r} are {' -> '.join(names)}; `omnistage init` writes them all"
+    for name in given:
+        if name not in names:
+            raise SetupError(f"there is no stage {name!r}: {known}")
+    if conducting and given != names:
+        missing = [name for name in names if name not in given]
+        fault = f"no stage runs {' or '.join(missing)}" if missing else "the `inputs` are out of order"
+        raise SetupError(f"{fault}: {known}")
+
+
+def _settings(part: Part, defaults: Mapping[str, Any], args: Mapping[str, Any]) -> dict[str, Any]:
+    own = {flag.replace("-", "_"): value for flag, value in args.items() if flag not in MODEL_WIDE_ARGS}
+    classes = (StageDeployConfig, OmniEngineArgs, *([OmniDiffusionConfig] if part.is_diffusion else []))
+    known = {*defaults, *(each.name for class_ in classes for each in fields(class_))}
+    for key in own.keys() - known:
+        raise SetupError(f"stage {part.name!r} has no setting {key!r} in vLLM-Omni; {suggest(key, known)}")
+    return own
+
+
+def _place(entry: dict[str, Any], part: Part, own: Mapping[str, Any]) -> None:
+    for key, value in own.items():
+        mergeable = isinstance(value, dict) and isinstance(entry.get(key), dict)
+        entry[key] = entry[key] | value if mergeable else value
+    # A pod has one replica, and sees only its own GPUs.
+    entry.pop("devices", None)
+    entry.pop("num_replicas", None)
+    if not part.is_diffusion:
+        entry["mm_processor_cache_gb"] = 0  # it takes for granted that an engine has one front end
+
+
+def _yield_to(content: dict[str, Any], stage_id: int, own: Mapping[str, Any]) -> None:
+    """vLLM-Omni lays a platform's section over the stages, where it would undo what the user has set."""
+    for section in (content.get("platforms") or {}).values():
+        for entry in section.get("stages") or []:
+            if entry["stage_id"] == stage_id:
+                for key in (*own, "devices", "num_replicas"):
+                    entry.pop(key, None)
+
+
+def _share(content: dict[str, Any], args: Mapping[str, Any]) -> None:
+    content["session_mode"] = "turn"
+    for flag in (args.keys() & MODEL_WIDE_ARGS) - {"connector-extra"}:
+        content[flag.replace("-", "_")] = args[flag]
+    for connector in (content.get("connectors") or {}).values():
+        connector["name"] = DEFAULT_CONNECTOR
+        connector["extra"] = (connector.get("extra") or {}) | args.get("connector-extra", {})

@@ -1,0 +1,35 @@
+"""What a conductor and a member send each other, as chunks. The frames are vLLM's msgpack, never a pickle.
+
+A member's payloads for the next stage are `Tensors` and its outputs are `Data`, so that each reader of its
+stream takes only its own.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import json
+
+from omnistage.chunks import Data, Tensors
+from omnistage.transport.messages import Record
+
+Frame = bytes | bytearray | memoryview
+Verb = Literal["add", "abort"]
+
+_decode_frames = json.Decoder(list[bytearray]).decode
+
+
+def order(verb: Verb, frames: Sequence[Frame]) -> Tensors:
+    return Tensors({f"{verb} {place}": np.frombuffer(frame, np.uint8) for place, frame in enumerate(frames)})
+
+
+def read_order(chunk: Tensors) -> tuple[str, list[memoryview]]:
+    return next(iter(chunk.tensors)).split()[0], [array.data for array in chunk.tensors.values()]
+
+
+def output(frames: Sequence[Frame]) -> Data:
+    return Data(frames)
+
+
+def read_output(record: Record) -> list[bytearray]:
+    return _decode_frames(record.buffers[0])

@@ -1,0 +1,38 @@
+"""A conductor's view of its model's stages. It finds and queues for them as a gateway does."""
+
+import asyncio
+import math
+
+from omnistage.discovery import SliceWatch
+from omnistage.lifetime import Lifetime
+from omnistage.routing.router import Bounds, Router
+from omnistage.spec.configs import WorkerConfig
+from omnistage.spec.gateway import GatewaySettings
+from omnistage.transport.dialer import Dialer
+
+
+class Members:
+    def __init__(self, config: WorkerConfig, dialer: Dialer, selector: str | None) -> None:
+        given = config.queueing or GatewaySettings()
+        # Each request brings its own deadline.
+        bounds = Bounds(given.queue_timeout_seconds, math.inf, given.max_queued_requests)
+        self.router = Router([member.name for member in config.members], dialer.dial, bounds)
+        self._watch = SliceWatch(selector, self.router.set_endpoints) if selector else None
+        self._watching: asyncio.Task[None] | None = None
+
+    def follow(self, lifetime: Lifetime) -> None:
+        if self._watch:
+            self._watching = asyncio.create_task(self._watch.run())
+        else:
+            lifetime.follow(lambda news: self.router.set_endpoints(news["endpoints"]))
+
+    def load(self) -> dict[str, dict[str, float]]:
+        return {
+            name: {"waiting": round(pool.waiting.average(), 3), "demand": pool.demand, "needed": pool.needed}
+            for name, pool in self.router.pools.items()
+        }
+
+    def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        self.router.close()
