@@ -67,7 +67,8 @@ async def main() -> None:
 
     async def stream(order: str) -> AsyncIterator[str]:
         number = next(numbers)
-        queues[number] = queue = asyncio.Queue()
+        queue: asyncio.Queue[str | None] = asyncio.Queue()
+        queues[number] = queue
         hop.send(number, order)
         while (text := await queue.get()) is not None:
             yield text

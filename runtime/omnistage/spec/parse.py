@@ -78,6 +78,8 @@ def _message(detail: ErrorDetails) -> str:
         return f"must be module:Class, not {given!r:.60}"
     if kind == "string_pattern_mismatch" and detail["ctx"]["pattern"] == NAME_PATTERN:
         return f"{given!r:.70} is no valid name: use lower-case letters, digits and '-'"
+    if kind == "string_pattern_mismatch" and detail["loc"] == ("metadata", "name"):
+        return f"{given!r:.70} is no valid name: use lower-case letters, digits, '-' and '.'"
     message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     return message if kind == "value_error" else f"{message} (got {given!r:.60})"
 
