@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from omnistage.engines.model_cache import share_safely
+
 REPOSITORY = "rhasspy/piper-voices"
 NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
 
@@ -35,6 +37,7 @@ def _fetch(voice: str, file: str) -> Path:
 
     if isinstance(cached := try_to_load_from_cache(REPOSITORY, file), str):
         return Path(cached)
+    share_safely()
     try:
         return Path(hf_hub_download(REPOSITORY, file))
     except RemoteEntryNotFoundError:
