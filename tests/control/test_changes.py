@@ -161,6 +161,27 @@ async def test_a_new_gateway_gives_a_new_replica_the_weights_before_any_work(see
     await world.until(lambda: [engine.weights for engine in engines(world)] == ["new"] * 2)
 
 
+async def test_a_new_gateway_does_not_wait_for_ever_for_a_silent_replica(monkeypatch):
+    monkeypatch.setattr(upkeep, "SILENT_SECONDS", 0.01)
+    world = world_of(1)
+    dial = world.routers[0].dial
+    world.routers = [Router(["think"], lambda to, link: to == "silent" or dial(to, link), Bounds())]
+    world.routers[0].set_endpoints({"think": ["silent", "think:0"]})
+    assert await answer(world) == ["base"] * TOKENS
+
+
+async def test_a_sleep_ends_with_the_engine_that_could_wake():
+    class Plain(Engine):
+        async def generate(self, request):
+            yield Text("plain")
+
+    world = world_of(1)
+    assert await errors(world, "sleep") == [None]
+    world.engines["think"] = Plain
+    world.start_worker(world.kill("think:0"))
+    assert await answer(world) == ["plain"]
+
+
 async def test_a_gateway_restores_weights_and_sleep_when_every_replica_is_replaced():
     world = world_of(1)
     assert await errors(world, "sleep") == await errors(world, "update_weights", path="new") == [None]
@@ -277,7 +298,7 @@ async def test_decode_never_gets_what_prefill_computed_with_other_weights(seed):
 async def test_sleep_waits_for_answers_under_way_and_holds_new_ones_past_the_queue_timeout():
     world = world_of(1, gateways=2, bounds=Bounds(queue_seconds=0.3))
     reading, _ = await held_answer(world)
-    assert "did not begin" in (await errors(world, "sleep", seconds=0.01))[0]
+    assert "0.01 s" in (await errors(world, "sleep", seconds=0.01))[0]
     sleeping = asyncio.ensure_future(call(world, "sleep"))
     await world.settle()
     waiting = asyncio.ensure_future(texts(world.start("hi", gateway=1)))

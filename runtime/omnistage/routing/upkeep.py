@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 RETRY_SECONDS = 5.0
+SILENT_SECONDS = 10.0
+"""How long a new gateway waits for the word of a replica that neither answers nor hangs up."""
 _CALL_SECONDS = 600
 
 
@@ -31,6 +33,7 @@ class Upkeep:
         self.reviewed = asyncio.Event()
         self._pool = pool
         self._informed = False
+        self._patience: asyncio.TimerHandle | None = None
         self._admitted: set[Replica] = set()
         self._sending: dict[Replica, asyncio.Task[None]] = {}
         self._holding = False
@@ -47,7 +50,7 @@ class Upkeep:
 
     def admits(self, replica: "Replica") -> bool:
         """A replica serves on with older weights until its turn comes, but never starts with them."""
-        return replica in self._admitted and self.rest.method != SLEEP
+        return replica in self._admitted and not self.asleep
 
     def has_outgrown(self, weights: int) -> bool:
         """No replica takes work with this version, and none ever will."""
@@ -77,8 +80,12 @@ class Upkeep:
         for standing in heard.values():
             self.weights = max(self.weights, standing.weights, key=_version)
             self.rest = max(self.rest, standing.rest, key=_version)
+        if heard and not any(SLEEP in standing.methods for standing in heard.values()):
+            self.rest = Change()  # the stage has another engine now, which nothing could wake
         # The first to answer a new gateway may be the one replica that knows nothing.
         self._informed |= bool(heard) and all(r.standing or r.trouble or not r.listed for r in replicas)
+        if heard and not self._informed and not self._patience:
+            self._patience = asyncio.get_running_loop().call_later(SILENT_SECONDS, self._stop_waiting)
         self._admitted &= heard.keys()
         self.errors = {r: error for r, error in self.errors.items() if r in heard and self.lacks(heard[r])}
         if self._informed:
@@ -92,6 +99,10 @@ class Upkeep:
         self._holding = holding
         self.reviewed.set()
         self._pool.dispatch()
+
+    def _stop_waiting(self) -> None:
+        self._informed = True
+        self.review()
 
     def _bring_up(self, heard: dict["Replica", Standing]) -> None:
         engaged = {r for r, standing in heard.items() if standing.changing or r in self._sending}
