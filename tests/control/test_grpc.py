@@ -11,6 +11,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from smg_grpc_proto import vllm_engine_pb2 as pb
+from smg_grpc_proto.generated import common_pb2
 
 from tests.control.driving import engine_of, request_for
 from tests.running import wait_for
@@ -114,6 +115,12 @@ def test_info_comes_from_the_engine(engine):
     server = engine.GetServerInfo(pb.GetServerInfoRequest(), metadata=MINE)
     assert (model.served_model_name, model.vocab_size) == ("toy", 100)
     assert (server.kv_connector, server.kv_role, server.max_num_seqs) == ("Toy", "kv_both", 2)
+
+
+def test_other_methods_are_unimplemented(engine):
+    assert engine.Embed.future(pb.EmbedRequest()).code() == StatusCode.UNIMPLEMENTED
+    code, details = refusal(engine.SubscribeKvEvents(common_pb2.SubscribeKvEventsRequest()))
+    assert (code, details) == (StatusCode.UNIMPLEMENTED, "omnistage does not serve this method")
 
 
 def test_abort_ends_a_request_of_the_same_key(engine, toy):

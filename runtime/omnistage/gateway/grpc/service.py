@@ -40,8 +40,6 @@ _CODES = {
 
 
 class VllmEngine(vllm_engine_pb2_grpc.VllmEngineServicer):  # type: ignore[misc]
-    """What it inherits answers UNIMPLEMENTED."""
-
     def __init__(self, app: web.Application) -> None:
         self._app, self._pipeline = app, app[PIPELINE]
         self._facts = Facts(self._pipeline)
@@ -106,6 +104,12 @@ class VllmEngine(vllm_engine_pb2_grpc.VllmEngineServicer):  # type: ignore[misc]
                 max_running_requests=sum(replica.capacity for replica in pools[-1].replicas.values()),
             )
             return pb.GetLoadsResponse(dp_rank_count=1, loads=[load])
+
+    async def _refuse(self, request: Any, context: Any) -> None:
+        """The inherited methods would log a traceback for each call, and routers try them."""
+        await context.abort(StatusCode.UNIMPLEMENTED, "omnistage does not serve this method")
+
+    Embed = FlushCache = StartProfile = StopProfile = GetTokenizer = SubscribeKvEvents = _refuse
 
     @asynccontextmanager
     async def _call(self, method: str, context: Any) -> AsyncIterator[tuple[str, str]]:
