@@ -1,5 +1,10 @@
+"""GET /v1/realtime: a live conversation over a WebSocket, in OpenAI's protocol."""
+
 from aiohttp import web
+
+from omnistage.gateway.realtime.connection import CONNECTIONS, connect
 
 
 def install(app: web.Application) -> None:
-    pass
+    app[CONNECTIONS] = set()
+    app.router.add_get("/v1/realtime", connect, allow_head=False)

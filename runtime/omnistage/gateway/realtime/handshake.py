@@ -1,0 +1,52 @@
+"""Who may open a realtime connection."""
+
+from urllib.parse import unquote, urlsplit
+
+from aiohttp import web
+
+from omnistage.gateway.errors import invalid
+from omnistage.gateway.keys import KEYS
+from omnistage.routing.failure import Failure
+
+PROTOCOL = "realtime"
+_KEY_PROTOCOL = "openai-insecure-api-key."
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def check_upgrade(request: web.Request) -> None:
+    if "Upgrade" not in request.headers:
+        raise invalid(None, "this route is a WebSocket; a proxy in front must pass the Upgrade header on")
+    # aiohttp would log subprotocols that it cannot match, and one of them can be a key.
+    if "Sec-WebSocket-Protocol" in request.headers and PROTOCOL not in _protocols(request):
+        raise invalid(None, f"the subprotocols must include `{PROTOCOL}`")
+
+
+def check_caller(request: web.Request) -> None:
+    keys = request.app[KEYS]
+    if keys.required:
+        keys.check(request.headers.get("Authorization") or _key_from_browser(request))
+    elif origin := request.headers.get("Origin"):
+        # Browsers let any site open a WebSocket to any host, one on the visitor's own network included.
+        hosts = [request.host, *request.headers.get("X-Forwarded-Host", "").split(",")]
+        if _host_of(origin) not in {*_LOOPBACK, *(_host_of(f"//{host.strip()}") for host in hosts if host)}:
+            message = "a page from another host can connect only to a gateway that has API keys"
+            raise Failure(403, message, code="origin_not_allowed")
+
+
+def _key_from_browser(request: web.Request) -> str | None:
+    """A browser can set no header but this one, which allows few characters: others are percent-encoded."""
+    for protocol in _protocols(request):
+        if protocol.startswith(_KEY_PROTOCOL):
+            return f"Bearer {unquote(protocol.removeprefix(_KEY_PROTOCOL))}"
+    return None
+
+
+def _protocols(request: web.Request) -> list[str]:
+    return [protocol.strip() for protocol in request.headers.get("Sec-WebSocket-Protocol", "").split(",")]
+
+
+def _host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or url
+    except ValueError:
+        return url

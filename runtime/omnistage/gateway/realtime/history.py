@@ -1,0 +1,82 @@
+"""A session's conversation: its items in order, within bounds."""
+
+from omnistage.gateway.errors import invalid
+from omnistage.gateway.realtime.items import Call, CallOutput, Item, Message
+from omnistage.gateway.realtime.outbox import Outbox, new_name
+
+MAX_ITEMS = 1000
+MAX_BYTES = 64 << 20
+
+
+class History:
+    def __init__(self, outbox: Outbox) -> None:
+        self.id = new_name("conv")
+        self.items: list[Item] = []
+        self._outbox = outbox
+
+    @property
+    def size(self) -> int:
+        return sum(item.size for item in self.items)
+
+    @property
+    def last(self) -> Item | None:
+        return self.items[-1] if self.items else None
+
+    def find(self, id_: str, param: str) -> Item:
+        for item in self.items:
+            if item.id == id_:
+                return item
+        raise invalid(param, f"the conversation has no item {id_!r}", "item_not_found")
+
+    def check_new(self, item: Item) -> None:
+        if any(other.id == item.id for other in self.items):
+            raise invalid("item.id", f"the conversation has an item {item.id!r} already", "duplicate_item_id")
+        calls = (other.call_id for other in self.items if isinstance(other, Call))
+        if isinstance(item, CallOutput) and item.call_id not in calls:
+            raise invalid("item.call_id", f"the conversation has no call {item.call_id!r}", "item_not_found")
+
+    def make_room(self, size: int, may_drop: bool) -> None:
+        """The oldest items go first, and system messages stay."""
+        size += self.size
+        while len(self.items) >= MAX_ITEMS or size > MAX_BYTES:
+            oldest = next(
+                (i for i in self.items if not _is_from(i, "system") and i.status != "in_progress"), None
+            )
+            if oldest is None or not may_drop:
+                message = f"a conversation holds {MAX_ITEMS} items and {MAX_BYTES >> 20} MiB; delete some"
+                raise invalid(None, message, "conversation_full")
+            size -= oldest.size
+            self.delete(oldest)
+
+    def add(self, item: Item, after: Item | None) -> None:
+        """After None is first. After one that has been deleted is last."""
+        place = (
+            0 if after is None else self.items.index(after) + 1 if after in self.items else len(self.items)
+        )
+        self.items.insert(place, item)
+        self.announce("conversation.item.added", item)
+
+    def announce(self, type_: str, item: Item) -> None:
+        if item in self.items:
+            place = self.items.index(item)
+            self._outbox.send(
+                type_, item=item.shown(), previous_item_id=self.items[place - 1].id if place else None
+            )
+
+    def delete(self, item: Item) -> None:
+        self.items.remove(item)
+        item.drop()
+        self._outbox.send("conversation.item.deleted", item_id=item.id)
+
+
+def leave_out_older_half(items: list[Item]) -> bool:
+    """By whole turns, so that no call loses its output. False if only one is left."""
+    kept = [item for item in items if not item.left_out and not _is_from(item, "system")]
+    starts = [place for place, item in enumerate(kept) if place and _is_from(item, "user")]
+    for item in kept[: starts[len(starts) // 2]] if starts else ():
+        item.left_out = True
+    return bool(starts)
+
+
+def _is_from(item: Item, role: str) -> bool:
+    return isinstance(item, Message) and item.role == role

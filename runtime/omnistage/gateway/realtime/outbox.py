@@ -1,0 +1,64 @@
+"""Events on their way to the client. Sending never waits, so a change and its events are one step."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from itertools import count
+from typing import Any
+
+from aiohttp import WSMsgType, web
+from msgspec import json
+
+from omnistage.gateway.errors import error_body
+from omnistage.routing.failure import Failure
+
+logger = logging.getLogger(__name__)
+ROOM_BYTES = 256 << 10
+"""Past this, an answer waits for the client, and so in the end do its stages."""
+MAX_BYTES = 32 << 20
+STALL_SECONDS = 30
+
+
+def new_name(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def as_failure(error: Exception, id_: str) -> Failure:
+    if isinstance(error, Failure):
+        return error.with_traceback(None)
+    logger.error("request %s failed in the gateway", id_, exc_info=error)
+    return Failure(500, f"the gateway failed; its log has request {id_}")
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._queue: deque[bytes] = deque()
+        self._bytes = 0
+        self._numbers, self._prefix = count(), new_name("event")[:18]
+        self._filled, self._moved = asyncio.Event(), asyncio.Event()
+
+    def send(self, type_: str, **fields: Any) -> None:
+        data = json.encode({"type": type_, "event_id": f"{self._prefix}{next(self._numbers):06}", **fields})
+        self._queue.append(data)
+        self._bytes += len(data)
+        self._filled.set()
+
+    def send_error(self, failure: Failure, cause: str | None = None) -> None:
+        self.send("error", error=error_body(failure)["error"] | {"event_id": cause})
+
+    async def below(self, size: int) -> None:
+        while self._bytes > size:
+            self._moved.clear()
+            await self._moved.wait()
+
+    async def write_to(self, socket: web.WebSocketResponse) -> None:
+        """Raises TimeoutError if the client stops reading."""
+        while True:
+            await self._filled.wait()
+            while self._queue:
+                async with asyncio.timeout(STALL_SECONDS):
+                    await socket.send_frame(self._queue[0], WSMsgType.TEXT)
+                self._bytes -= len(self._queue.popleft())
+                self._moved.set()
+            self._filled.clear()

@@ -1,0 +1,80 @@
+"""A conversation's items as the messages of a chat request."""
+
+import io
+import wave
+from base64 import b64encode
+from typing import Any
+
+from omnistage.chunks import Audio
+from omnistage.gateway.realtime.items import Call, CallOutput, Item, Message, Part
+
+Fields = dict[str, Any]
+
+
+def messages_for(items: list[Item], instructions: str) -> list[Fields]:
+    items = [item for item in items if not item.left_out]
+    turn = _last_turn(items)
+    outputs = {item.call_id: item.output for item in items if isinstance(item, CallOutput)}
+    messages: list[Fields] = [{"role": "system", "content": instructions}] if instructions else []
+    caller: Fields | None = None
+    for item in items:
+        if isinstance(item, Message):
+            parts = [content for part in item.parts if (content := _content(part, part in turn))]
+            caller = _add(messages, item.role, parts) if parts else caller
+        elif isinstance(item, Call) and item.call_id in outputs:
+            # Chat templates want each call answered, and the answers right after the message that calls.
+            caller = caller if caller and caller["role"] == "assistant" else _add(messages, "assistant", [])
+            function = {"name": item.name, "arguments": item.arguments}
+            caller.setdefault("tool_calls", []).append(
+                {"id": item.call_id, "type": "function", "function": function}
+            )
+            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": outputs[item.call_id]})
+        elif isinstance(item, CallOutput):
+            caller = None
+    for part in turn:
+        if part.failure and not any(_content(other, True) for other in turn):
+            raise part.failure
+    if not any(message["role"] == "user" for message in messages):
+        # A greeting: a stage's input is the last user turn, so the instructions stand in for one.
+        messages.insert(int(bool(instructions)), {"role": "user", "content": instructions})
+    return [message | {"content": _plain(message["content"])} for message in messages]
+
+
+def _last_turn(items: list[Item]) -> list[Part]:
+    """What the user said since the last answer of which anything was heard."""
+    turn: list[Part] = []
+    for item in reversed(items):
+        if isinstance(item, Message) and item.role == "user":
+            turn += item.parts
+        elif turn and not (isinstance(item, Message) and not any(part.said for part in item.parts)):
+            break
+    return turn
+
+
+def _add(messages: list[Fields], role: str, parts: list[Fields]) -> Fields:
+    """Many chat templates want roles to alternate, so one role's messages in a row become one."""
+    if not messages or messages[-1]["role"] != role or isinstance(messages[-1]["content"], str):
+        messages.append({"role": role, "content": []})
+    messages[-1]["content"] += parts
+    return messages[-1]
+
+
+def _content(part: Part, is_new: bool) -> Fields | None:
+    if part.type == "input_image":
+        return {"type": "image_url", "image_url": {"url": part.text}}
+    if part.audio and (is_new or part.text is None):
+        return {"type": "input_audio", "input_audio": {"data": _wav(part.audio), "format": "wav"}}
+    return {"type": "text", "text": said} if (said := part.said).strip() else None
+
+
+def _plain(content: str | list[Fields]) -> str | list[Fields]:
+    if isinstance(content, list) and all(part["type"] == "text" for part in content):
+        return "\n".join(part["text"] for part in content)
+    return content
+
+
+def _wav(audio: Audio) -> str:
+    with wave.open(file := io.BytesIO(), "wb") as wav:
+        wav.setparams((1, 2, audio.sample_rate, 0, "NONE", ""))
+        wav.writeframes((audio.samples * 32768).astype("<i2").tobytes())
+    return b64encode(file.getvalue()).decode()

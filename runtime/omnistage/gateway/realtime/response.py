@@ -1,0 +1,193 @@
+"""One response: a request to the stages, from `response.created` to `response.done`."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from omnistage import tracing
+from omnistage.chunks import Audio, Text, ToolCall
+from omnistage.control import merged_end
+from omnistage.gateway.conversation import Conversation
+from omnistage.gateway.errors import error_body
+from omnistage.gateway.fields import voice_name
+from omnistage.gateway.pipeline import Ask, Pipeline, new_id
+from omnistage.gateway.playground.waterfall import Waterfall
+from omnistage.gateway.realtime.formats import Encoder
+from omnistage.gateway.realtime.heard import Listener
+from omnistage.gateway.realtime.history import History, leave_out_older_half
+from omnistage.gateway.realtime.items import Item, Message
+from omnistage.gateway.realtime.outbox import ROOM_BYTES, Outbox, as_failure
+from omnistage.gateway.realtime.output import Output
+from omnistage.gateway.realtime.prompt import messages_for
+from omnistage.gateway.realtime.settings import Settings
+from omnistage.gateway.replies import usage_of
+from omnistage.gateway.voices import Voices
+from omnistage.routing.failure import Failure
+from omnistage.routing.plan import Plan
+from omnistage.routing.run import Run
+from omnistage.spec.base import Output as OutputName
+from omnistage.transport.codec import mask_of, to_chunk
+from omnistage.transport.messages import End
+
+_DELTA_SECONDS = 0.5
+"""A stage's chunk can be a long sentence, and many clients take no message over 1 MiB."""
+
+
+@dataclass(kw_only=True)
+class Wish:
+    """What a response is to be made from."""
+
+    settings: Settings
+    voices: Voices
+    items: list[Item]
+    history: History | None
+    """Where its output goes. None: out of band."""
+    metadata: dict[str, Any] | None
+    pace: float
+    waterfall: Waterfall | None
+    awaits_transcripts: bool
+    """False where the stages take the last turn's audio itself."""
+
+
+class Response:
+    def __init__(self, pipeline: Pipeline, outbox: Outbox, wish: Wish, on_done: Callable[["Response"], None]):
+        self.wish = wish
+        self.listener = Listener(wish.pace) if wish.settings.speaks else None
+        self.status = "in_progress"
+        self._request_id = new_id()
+        self.id = f"resp_{self._request_id}"
+        self._pipeline, self._outbox, self._on_done = pipeline, outbox, on_done
+        self._output = Output(self.id, outbox, wish.history, self.listener)
+        self._run: Run | None = None
+        outbox.send("response.created", response=self._shown())
+        self._task = asyncio.create_task(self._respond())
+
+    def cancel(self, reason: str) -> None:
+        self._task.cancel()
+        if self._run:
+            self._run.close()
+        self._finish("cancelled", End(), reason=reason)
+
+    async def _respond(self) -> None:
+        try:
+            with tracing.span("realtime response", self._request_id, {}):
+                end = await self._answer()
+        except Exception as error:
+            failure = as_failure(error, self._request_id)
+            self._outbox.send_error(failure)
+            self._finish("failed", End(), error=error_body(failure)["error"])
+            return
+        if self.listener:
+            self.listener.complete(self._output.text)
+        if end.reason in ("length", "content_filter"):
+            self._finish("incomplete", end, reason=end.reason.replace("length", "max_output_tokens"))
+        else:
+            self._finish("completed", end)
+
+    async def _answer(self) -> End:
+        wish, id_ = self.wish, self._request_id
+        parts = (part for item in wish.items if isinstance(item, Message) for part in item.parts)
+        if wish.awaits_transcripts and (
+            pending := [part.transcribing for part in parts if part.transcribing]
+        ):
+            await asyncio.wait(pending)
+        while True:
+            try:
+                return await self._ask_stages(id_)
+            except Failure as failure:
+                too_long = failure.code == "context_length_exceeded" and not self._output.items
+                if not (too_long and wish.settings.truncation == "auto" and leave_out_older_half(wish.items)):
+                    raise
+                id_ = new_id()
+
+    async def _ask_stages(self, id_: str) -> End:
+        settings = self.wish.settings
+        conversation = Conversation(messages_for(self.wish.items, settings.instructions))
+        plan = plan_for(self._pipeline, settings, mask_of(conversation.kinds))
+        chat = settings.as_chat()
+        chat.voice = await self.wish.voices.resolve(chat.voice)
+        ask = Ask(
+            id=id_,
+            plan=plan,
+            chunks=await conversation.chunks(),
+            streamed=True,
+            messages=conversation.for_stage,
+            settings=chat.settings(plan),
+            stage_params=settings.stage_params,
+            metadata=self.wish.metadata or {},
+        )
+        encoder = Encoder(settings.audio.output.format)
+        with self._pipeline.run(ask) as run:
+            self._run = run
+            while batches := await run.answer.read():
+                chunks = [
+                    to_chunk(r, name) for name, records in batches if name != "transcript" for r in records
+                ]
+                if text := "".join(chunk.text for chunk in chunks if isinstance(chunk, Text)):
+                    self._output.write(text)
+                for call in (chunk for chunk in chunks if isinstance(chunk, ToolCall)):
+                    self._output.call(call)
+                if sounds := [chunk for chunk in chunks if isinstance(chunk, Audio)]:
+                    await self._speak(await encoder.add(sounds))
+                await self._outbox.below(ROOM_BYTES)
+        if self.listener:
+            await self._speak(await encoder.finish())
+        ends = (run.answer.end_of(name) for name in run.answer.outputs if name != "transcript")
+        return merged_end(filter(None, ends))
+
+    async def _speak(self, data: bytes) -> None:
+        rate = self.wish.settings.audio.output.format.bytes_a_second
+        for start in range(0, len(data), size := int(rate * _DELTA_SECONDS)):
+            piece = data[start : start + size]
+            self._output.speak(piece, len(piece) / rate)
+            await self._outbox.below(ROOM_BYTES)
+
+    def _finish(self, status: str, end: End, **details: Any) -> None:
+        self.status = status
+        if self.listener and status in ("cancelled", "failed"):
+            self.listener.interrupt(monotonic())
+        self._output.close(whole=status == "completed")
+        counts = usage_of(end)
+        shown = self._shown() | {
+            "status_details": {"type": status, **details} if details else None,
+            "usage": {
+                "input_tokens": counts["prompt_tokens"],
+                "output_tokens": counts["completion_tokens"],
+                "total_tokens": counts["total_tokens"],
+                "input_token_details": counts["prompt_tokens_details"],
+                "output_token_details": {"text_tokens": counts["completion_tokens"]},
+            },
+        }
+        if waterfall := self.wish.waterfall:
+            if self._run:
+                waterfall.add(self._run)
+            shown["timings"] = waterfall.report()
+        self._outbox.send("response.done", response=shown)
+        self._on_done(self)
+
+    def _shown(self) -> dict[str, Any]:
+        settings, history = self.wish.settings, self.wish.history
+        output = settings.audio.output
+        return {
+            "id": self.id,
+            "object": "realtime.response",
+            "status": self.status,
+            "status_details": None,
+            "conversation_id": history.id if history else None,
+            "output": [item.shown() for item in self._output.items],
+            "output_modalities": settings.output_modalities,
+            "max_output_tokens": settings.max_output_tokens,
+            "audio": {"output": {"format": output.format, "voice": voice_name(output.voice)}},
+            "metadata": self.wish.metadata,
+            "usage": None,
+        }
+
+
+def plan_for(pipeline: Pipeline, settings: Settings, kinds: int) -> Plan:
+    """Speech comes with its text, where the pipeline has any."""
+    outputs: tuple[OutputName, ...] = ("text",)
+    if settings.speaks:
+        outputs = ("text", "audio") if "text" in pipeline.graph.outputs else ("audio",)
+    return pipeline.plan_chat(kinds, outputs)

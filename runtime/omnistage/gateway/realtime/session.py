@@ -1,0 +1,276 @@
+"""One connection's state, and what each of the client's events does to it."""
+
+import asyncio
+from time import monotonic, time
+
+from msgspec import to_builtins
+
+from omnistage.chunks import Audio
+from omnistage.gateway.errors import invalid
+from omnistage.gateway.pipeline import Pipeline
+from omnistage.gateway.playground.waterfall import Waterfall
+from omnistage.gateway.realtime import events
+from omnistage.gateway.realtime.abilities import Abilities
+from omnistage.gateway.realtime.formats import from_base64
+from omnistage.gateway.realtime.heard import USUAL_PACE
+from omnistage.gateway.realtime.hearing import Hearing
+from omnistage.gateway.realtime.history import MAX_BYTES, History
+from omnistage.gateway.realtime.items import Call, Item, Message, Part, item_from
+from omnistage.gateway.realtime.outbox import Outbox, new_name
+from omnistage.gateway.realtime.response import Response, Wish
+from omnistage.gateway.realtime.settings import Settings
+from omnistage.gateway.realtime.turns import InputBuffer, Started
+from omnistage.gateway.voices import Voices
+from omnistage.routing.failure import Failure
+
+MAX_SECONDS = 3600
+_MAX_RESPONSES = 4
+_FOLLOW_UP_SECONDS = 5
+"""A turn is not over for this long after the client adds an item or is asked to call a function."""
+
+
+class Session:
+    def __init__(
+        self, pipeline: Pipeline, voices: Voices, abilities: Abilities, settings: Settings, timed: bool
+    ) -> None:
+        self.outbox = Outbox()
+        self._pipeline, self._voices, self._abilities, self._timed = pipeline, voices, abilities, timed
+        self._identity = {
+            "id": new_name("sess"),
+            "object": "realtime.session",
+            "expires_at": int(time()) + MAX_SECONDS,
+        }
+        self._history = History(self.outbox)
+        self._buffer = InputBuffer()
+        self._hearing = Hearing(pipeline, self.outbox, self._respond_if_owed)
+        self._responses: list[Response] = []
+        self._unanswered: list[Part] = []
+        """Turns that were detected, and that the server is to answer by itself."""
+        self._turn_id = new_name("item")
+        self._waterfall: Waterfall | None = None
+        self._follow_up_until = 0.0
+        self._pace = USUAL_PACE
+        self._closed = False
+        self._configure(settings, "session.created")
+
+    @property
+    def between_turns(self) -> bool:
+        busy = self._responses or self._hearing.pending or self._buffer.in_turn
+        return not busy and monotonic() > self._follow_up_until
+
+    @property
+    def size(self) -> int:
+        items = set(self._history.items).union(*(response.wish.items for response in self._responses))
+        return self._buffer.size + sum(item.size for item in items)
+
+    def close(self) -> None:
+        self._closed = True
+        self._hearing.close()
+        for response in list(self._responses):
+            response.cancel("client_cancelled")
+
+    async def handle(self, event: events.Event) -> None:
+        """Raises `Failure`, and then has changed nothing."""
+        match event:
+            case events.AppendAudio():
+                await self._append(from_base64(event.audio, "audio"))
+            case events.CommitAudio():
+                self._make_room(2 * self._buffer.size)
+                self._commit(self._buffer.commit())
+                self._expect_follow_up()
+            case events.ClearAudio():
+                self._buffer.clear()
+                self.outbox.send("input_audio_buffer.cleared")
+            case events.UpdateSession():
+                self._configure(self._changed(event.session, "session"), "session.updated")
+            case events.CreateItem():
+                await self._create(event)
+            case events.RetrieveItem():
+                item = self._history.find(event.item_id, "item_id")
+                self.outbox.send("conversation.item.retrieved", item=item.shown())
+            case events.DeleteItem():
+                self._history.delete(self._history.find(event.item_id, "item_id"))
+            case events.TruncateItem():
+                self._truncate(event)
+            case events.CreateResponse():
+                await self._respond_to(event.response or events.ResponseFields())
+            case events.CancelResponse():
+                self._cancel(event.response_id)
+        self._respond_if_owed()
+
+    def _changed(self, changes: dict[str, object], param: str) -> Settings:
+        # A client may send back the session that it was shown.
+        settings = self._settings.updated(
+            {k: v for k, v in changes.items() if k not in self._identity}, param
+        )
+        self._abilities.check(settings, param)
+        return settings
+
+    def _configure(self, settings: Settings, type_: str) -> None:
+        self._settings = settings
+        self._buffer.configure(settings.audio.input.format, settings.audio.input.turn_detection)
+        self.outbox.send(type_, session=to_builtins(settings) | self._identity)
+
+    async def _append(self, data: bytes) -> None:
+        self._abilities.check_input("audio", "audio", self._settings)
+        self._buffer.check_room(len(data))
+        sound = self._settings.audio.input
+        for start in range(0, len(data), size := sound.format.bytes_a_second // 4):
+            for change in list(self._buffer.append(data[start : start + size])):
+                assert sound.turn_detection
+                if isinstance(change, Started):
+                    self._on_speech(change.ms, sound.turn_detection.interrupt_response)
+                else:
+                    self._on_silence(change.ms, change.audio, sound.turn_detection.create_response)
+            await asyncio.sleep(0)  # a long recording must not hold up other clients
+
+    def _on_speech(self, ms: int, interrupt: bool) -> None:
+        self._turn_id = new_name("item")
+        self.outbox.send("input_audio_buffer.speech_started", audio_start_ms=ms, item_id=self._turn_id)
+        if interrupt and (response := self._answering):
+            response.cancel("turn_detected")
+
+    def _on_silence(self, ms: int, audio: Audio, answer: bool) -> None:
+        self.outbox.send("input_audio_buffer.speech_stopped", audio_end_ms=ms, item_id=self._turn_id)
+        self._make_room(audio.samples.nbytes)
+        part = self._commit(audio)
+        if answer and self._settings.type == "realtime":
+            self._unanswered.append(part)
+            self._respond_if_owed()
+        else:
+            self._expect_follow_up()
+
+    def _commit(self, audio: Audio) -> Part:
+        part, last = Part("input_audio", audio=audio), self._history.last
+        item, self._turn_id = Message("user", [part], id=self._turn_id), new_name("item")
+        self.outbox.send("input_audio_buffer.committed", item_id=item.id, previous_item_id=last and last.id)
+        self._add(item, last)
+        return part
+
+    async def _create(self, event: events.CreateItem) -> None:
+        item = await self._item_from(event.item, "item")
+        self._history.check_new(item)
+        after = None if event.previous_item_id == "root" else self._history.last
+        if event.previous_item_id not in (None, "root"):
+            after = self._history.find(event.previous_item_id or "", "previous_item_id")
+        self._make_room(item.size)
+        self._add(item, after)
+        self._expect_follow_up()
+
+    async def _item_from(self, new: events.NewItem, param: str) -> Item:
+        item = await item_from(new, self._settings.audio.input.format, param)
+        for part in item.parts if isinstance(item, Message) else ():
+            if part.audio or part.type == "input_image":
+                self._abilities.check_input(
+                    part.type.removeprefix("input_"), f"{param}.content", self._settings
+                )
+        return item
+
+    def _make_room(self, size: int) -> None:
+        self._history.make_room(size, may_drop=self._settings.truncation == "auto")
+
+    def _add(self, item: Item, after: Item | None) -> None:
+        self._history.add(item, after)
+        self._history.announce("conversation.item.done", item)
+        self._waterfall = Waterfall()
+        if isinstance(item, Message):
+            self._hearing.start(item, self._settings, self._waterfall, announce=True)
+
+    def _truncate(self, event: events.TruncateItem) -> None:
+        item = self._history.find(event.item_id, "item_id")
+        parts = item.parts[event.content_index :] if isinstance(item, Message) else []
+        if not parts or not (listener := parts[0].listener):
+            raise invalid(
+                "item_id", "only the audio of an answer can be truncated", "unsupported_content_type"
+            )
+        if event.audio_end_ms > (length := round(listener.seconds * 1000)) + 1:
+            raise invalid("audio_end_ms", f"the audio is only {length} ms long", "invalid_value")
+        listener.cut_at = event.audio_end_ms / 1000
+        self.outbox.send(
+            "conversation.item.truncated",
+            item_id=item.id,
+            content_index=event.content_index,
+            audio_end_ms=event.audio_end_ms,
+        )
+
+    @property
+    def _answering(self) -> Response | None:
+        return next((response for response in self._responses if response.wish.history), None)
+
+    async def _respond_to(self, fields: events.ResponseFields) -> None:
+        if self._settings.type == "transcription":
+            raise invalid("type", "a transcription session makes no responses", "invalid_value")
+        settings, in_band = self._changed(fields.overrides, "response"), fields.conversation != "none"
+        items: list[Item] = []
+        for place, new in enumerate(fields.input or ()):
+            param = f"response.input[{place}]"
+            items.append(
+                self._history.find(new.id, f"{param}.id")
+                if isinstance(new, events.Reference)
+                else await self._item_from(new, param)
+            )
+        if in_band and (active := self._answering):
+            message = f"the response {active.id} is in progress; wait for it, or cancel it"
+            raise invalid(None, message, "conversation_already_has_active_response")
+        if not in_band and sum(not each.wish.history for each in self._responses) >= _MAX_RESPONSES:
+            raise Failure(
+                429, f"{_MAX_RESPONSES} responses are in progress already", code="too_many_responses"
+            )
+        if sum(item.size for item in items) > MAX_BYTES:
+            raise invalid("response.input", f"it is larger than {MAX_BYTES >> 20} MiB", "invalid_value")
+        if in_band:
+            self._make_room(0)
+        for item in set(items).difference(self._history.items):
+            if isinstance(item, Message) and self._hearing.replaces_audio:
+                self._hearing.start(item, settings, Waterfall(), announce=False)
+        self._respond(settings, None if fields.input is None else items, in_band, fields.metadata)
+
+    def _respond_if_owed(self) -> None:
+        """A cough that turns out to hold no word gets no answer."""
+        if not self._unanswered or self._closed or self._buffer.speaking or self._answering:
+            return
+        if self._hearing.replaces_audio and self._hearing.pending:
+            return
+        parts, self._unanswered = self._unanswered, []
+        if not self._hearing.replaces_audio or any(part.said.strip() for part in parts):
+            self._respond(self._settings, None, True, None)
+
+    def _respond(
+        self, settings: Settings, items: list[Item] | None, in_band: bool, metadata: dict[str, object] | None
+    ) -> None:
+        waterfall = (self._waterfall if in_band else None) or Waterfall()
+        if in_band:
+            self._unanswered, self._waterfall, self._follow_up_until = [], None, 0
+        wish = Wish(
+            settings=settings,
+            voices=self._voices,
+            items=list(self._history.items) if items is None else items,
+            history=self._history if in_band else None,
+            metadata=metadata,
+            pace=self._pace * (settings.audio.output.speed or 1),
+            waterfall=waterfall if self._timed else None,
+            awaits_transcripts=self._hearing.replaces_audio,
+        )
+        self._responses.append(Response(self._pipeline, self.outbox, wish, self._on_response_done))
+
+    def _on_response_done(self, response: Response) -> None:
+        self._responses.remove(response)
+        for item in set(response.wish.items).difference(self._history.items):
+            item.drop()
+        if (listener := response.listener) and response.status == "completed" and listener.seconds > 1:
+            self._pace = listener.pace / (response.wish.settings.audio.output.speed or 1)
+        if isinstance(self._history.last, Call):
+            self._expect_follow_up()
+        self._respond_if_owed()
+
+    def _cancel(self, id_: str | None) -> None:
+        response = (
+            next((each for each in self._responses if each.id == id_), None) if id_ else self._answering
+        )
+        if response is None:
+            raise invalid(None, "there is no such response in progress", "response_cancel_not_active")
+        response.cancel("client_cancelled")
+
+    def _expect_follow_up(self) -> None:
+        if self._settings.type == "realtime":
+            self._follow_up_until = monotonic() + _FOLLOW_UP_SECONDS
