@@ -27,6 +27,17 @@ def picture(width, height, codec="png", pixels="rgb24"):
     return b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
 
 
+def film(width, height, seconds, fps=4):
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as output:
+        stream = output.add_stream("mpeg4", rate=fps, width=width, height=height)
+        for number in range(seconds * fps):
+            shade = np.full((height, width, 3), 255 * number // (seconds * fps), np.uint8)
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(shade, format="rgb24")))
+        output.mux(stream.encode(None))
+    return file.getvalue()
+
+
 def audio_part(file, format="wav"):
     return {"type": "input_audio", "input_audio": {"data": base64.b64encode(file).decode(), "format": format}}
 

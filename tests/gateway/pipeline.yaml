@@ -13,3 +13,4 @@ spec:
       params: {temperature: 0.5, top_p: 0.9}
       python: {class: "stages:Think"}
     - {name: speak, inputs: [think], output: audio, accepts: [text], python: {class: "stages:Speak"}}
+    - {name: draw, output: image, accepts: [text], python: {class: "stages:Draw"}}

@@ -1,5 +1,4 @@
 import base64
-import http.client
 import json
 import struct
 
@@ -11,8 +10,7 @@ import pytest
 from omnistage import Audio
 from omnistage.gateway import media_in
 from omnistage.gateway.audio_out import AudioEncoder
-from omnistage.gateway.bodies import MAX_BODY_BYTES
-from tests.gateway.media import picture, tone
+from tests.gateway.media import audio_part, picture, tone
 from tests.gateway.stages import SAMPLES_A_WORD
 
 
@@ -66,21 +64,62 @@ def test_what_is_no_audio_is_refused(client, file):
     assert refused.value.param == "file"
 
 
-def test_limits_hold_for_what_a_small_file_decodes_to(monkeypatch):
-    monkeypatch.setattr(media_in, "MAX_SAMPLES", 8000)
-    monkeypatch.setattr(media_in, "MAX_PIXELS", 8000)
-    with pytest.raises(ValueError, match="longer than"):
-        media_in.decode_audio(tone("flac", "flac"))
-    with pytest.raises(ValueError, match="picture"):
-        media_in.decode_image(picture(200, 200))
-    assert media_in.decode_image(picture(20, 20)).pixels.shape == (20, 20, 3)
+def subtitles(client, format, *data):
+    return hear(client, tone(), response_format=format, extra_body={"metadata": json.dumps({"data": data})})
 
 
-def test_a_body_over_the_limit_is_refused_before_it_is_sent(toy):
-    connection = http.client.HTTPConnection(toy.url.removeprefix("http://"), timeout=10)
-    connection.request("POST", "/v1/audio/transcriptions", headers={"Content-Length": MAX_BODY_BYTES + 1})
-    assert connection.getresponse().status == 413
-    connection.close()
+SEGMENTS = [
+    {"segment": {"start": 0, "end": 1.5, "text": " a <b>\n\nc"}},
+    {"segment": {"start": 3599.9996, "end": 3725.25, "text": " d"}},
+]
+
+
+def test_a_stages_segments_become_subtitles(client):
+    assert subtitles(client, "srt", *SEGMENTS) == (
+        "1\n00:00:00,000 --> 00:00:01,500\na <b> c\n\n2\n01:00:00,000 --> 01:02:05,250\nd\n\n"
+    )
+    assert (
+        subtitles(client, "vtt", SEGMENTS[0]) == "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\na &lt;b&gt; c\n\n"
+    )
+    verbose = subtitles(client, "verbose_json", {"language": "no"}, *SEGMENTS)
+    assert (verbose.language, verbose.duration, verbose.text) == ("no", 1.0, "440 Hz for 1.0 s")
+    assert [(segment.id, segment.end) for segment in verbose.segments] == [(0, 1.5), (1, 3725.25)]
+
+
+def test_a_stage_that_gives_no_times_has_one_segment(client, tmp_path):
+    extra = {"metadata": json.dumps({"params": str(tmp_path)}), "stage_params": '{"listen": {"beams": 2}}'}
+    options = {"response_format": "verbose_json", "timestamp_granularities": ["segment"], "language": "en"}
+    (segment,) = hear(client, tone(), **options, extra_body=extra | {"seed": 3}).segments
+    assert (segment.start, segment.end, segment.text) == (0, 1, "440 Hz for 1.0 s")
+    params = json.loads((tmp_path / "listen").read_text())
+    assert params == {"language": "en", "timestamps": True, "seed": 3, "beams": 2}
+
+
+def test_a_listeners_data_stays_out_of_a_chats_transcript(client):
+    messages = [{"role": "user", "content": [audio_part(tone())]}]
+    reply = client.chat.completions.create(model="toy", messages=messages, metadata={"data": SEGMENTS})
+    assert reply.input_transcript == "440 Hz for 1.0 s"
+
+
+@pytest.mark.parametrize(
+    ("options", "param"),
+    [
+        ({"response_format": "verbose_json", "timestamp_granularities": ["word"]}, "timestamp_granularities"),
+        ({"response_format": "srt", "stream": True}, "stream"),
+        ({"response_format": "diarized_json"}, "response_format"),
+        ({"include": ["logprobs"]}, "include"),
+        ({"extra_body": {"stage_params": "{"}}, "stage_params"),
+        ({"temperature": float("nan")}, "temperature"),
+    ],
+)
+def test_what_a_transcription_cannot_honour_is_refused_by_name(client, options, param):
+    with pytest.raises(openai.BadRequestError) as refused:
+        hear(client, tone(), **options)
+    assert refused.value.param == param
+
+
+def test_a_long_recording_is_heard_whole(client):
+    assert hear(client, tone(rate=8000, seconds=300)).text == "440 Hz for 300.0 s"
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -101,6 +140,22 @@ def test_speech_is_mp3_by_default_and_enters_at_the_speaker(client):
     speech = client.audio.speech.create(model="toy", voice="alloy", input="three words here")
     assert speech.response.headers["content-type"] == "audio/mpeg"
     assert pitch(media_in.decode_audio(speech.content)) == pytest.approx(440, abs=10)
+
+
+@pytest.mark.parametrize(("format", "rate"), [("wav", 8000), ("mp3", 8000), ("aac", 8000), ("flac", 44_100)])
+def test_speech_comes_at_the_rate_asked_for(client, format, rate):
+    options = {"response_format": format, "extra_body": {"sample_rate": rate}}
+    audio = media_in.decode_audio(
+        client.audio.speech.create(model="toy", voice="a", input="x", **options).content
+    )
+    assert (audio.sample_rate, pitch(audio)) == (rate, pytest.approx(440, abs=15))
+
+
+def test_a_stage_that_names_no_voices_has_openais(toy, tmp_path):
+    assert httpx.get(f"{toy.url}/v1/audio/voices").json()["voices"][:2] == ["alloy", "ash"]
+    extra = {"metadata": {"params": str(tmp_path)}}
+    toy.client.audio.speech.create(model="toy", voice={"id": "nova"}, input="x", speed=2, extra_body=extra)
+    assert json.loads((tmp_path / "speak").read_text()) == {"voice": "nova", "speed": 2}
 
 
 def test_speech_comes_as_events(client):

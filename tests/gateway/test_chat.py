@@ -8,6 +8,7 @@ import httpx
 import openai
 import pytest
 
+from omnistage.gateway.media_in import decode_image
 from tests.gateway.media import audio_part, image_part, picture, tone
 from tests.gateway.stages import SAMPLES_A_WORD
 from tests.running import wait_for
@@ -89,6 +90,80 @@ def test_the_clients_settings_overlay_the_stages(client):
     extra = {"top_k": 3, "stage_params": {"think": {"mood": "dry"}}, "seed": None}
     params = shown(client, temperature=0, max_completion_tokens=9, extra_body=extra)["params"]
     assert params == {"temperature": 0, "top_p": 0.9, "max_tokens": 9, "top_k": 3, "mood": "dry"}
+
+
+def test_tools_and_output_formats_reach_the_model(client):
+    asked = {
+        "tools": [{"type": "function", "function": {"name": "weather"}}],
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+        "response_format": {"type": "json_object"},
+        "reasoning_effort": "low",
+    }
+    of_vllm = {"structured_outputs": {"regex": "a+"}, "chat_template_kwargs": {"enable_thinking": False}}
+    assert shown(client, **asked, extra_body=of_vllm)["params"].items() >= (asked | of_vllm).items()
+
+
+def test_logprobs_are_the_same_streamed_or_whole(client):
+    whole = chat(client, "a bcd", logprobs=True, top_logprobs=1).choices[0].logprobs.content
+    assert [(item.token, item.logprob, item.top_logprobs[0].token) for item in whole] == [
+        ("a ", -0.5, "?"),
+        ("bcd ", -1.5, "?"),
+    ]
+    scored = (event.choices[0].logprobs for event in chat(client, "a bcd", logprobs=True, stream=True))
+    assert [item for logprobs in scored if logprobs for item in logprobs.content] == whole
+
+
+def test_each_of_n_choices_has_its_own_seed(client):
+    choices = chat(client, n=3, seed=5, metadata={"do": "show"}).choices
+    seeds = [(choice.index, json.loads(choice.message.content)["params"]["seed"]) for choice in choices]
+    assert seeds == [(0, 5), (1, 6), (2, 7)]
+
+
+def test_n_choices_stream_together_and_their_prompt_counts_once(client):
+    options = {"messages": [{"role": "user", "content": "a b"}], "stream_options": {"include_usage": True}}
+    with client.chat.completions.stream(model="toy", n=3, **options) as stream:
+        stream.until_done()
+        reply = stream.current_completion_snapshot
+    assert [(choice.message.content, choice.finish_reason) for choice in reply.choices] == [
+        ("a b ", "length")
+    ] * 3
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (7, 6)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_one_choice_that_fails_ends_the_others(client, streamed):
+    with pytest.raises(openai.APIError, match="not the second"):
+        list(chat(client, n=2, seed=0, metadata={"do": "refuse the second"}, stream=streamed))
+
+
+def test_tokens_can_be_counted_as_they_come(client):
+    events = chat(client, stream=True, stream_options={"include_usage": True, "continuous_usage_stats": True})
+    assert [event.usage.completion_tokens for event in events if event.usage] == [1, 2, 3, 3]
+
+
+def test_a_picture_in_low_detail_is_shrunk_in_any_turn(client):
+    part = image_part(picture(1024, 64))
+    part["image_url"]["detail"] = "low"
+    seen = shown(client, messages=[{"role": "user", "content": [part]}] * 2)
+    earlier = base64.b64decode(seen["messages"][0]["content"][0]["image_url"]["url"].partition(",")[2])
+    assert seen["input"] == [[32, 512, 3]] == [list(decode_image(earlier).pixels.shape)]
+
+
+def test_a_damaged_picture_in_an_earlier_turn_reaches_no_stage(client):
+    with pytest.raises(openai.BadRequestError) as refused:
+        chat(
+            client,
+            messages=[{"role": "user", "content": [image_part(b"x")]}, {"role": "user", "content": "x"}],
+        )
+    assert refused.value.param == "messages[0].content[0].image_url.url"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_as_windows_saves_it_is_read(toy, encoding):
+    content = '{"messages": [{"role": "user", "content": "naïve"}]}\r\n'.encode(encoding)
+    reply = httpx.post(f"{toy.url}/v1/chat/completions", content=content).json()
+    assert reply["choices"][0]["message"]["content"] == "naïve "
 
 
 @pytest.mark.parametrize("file", [picture(5, 3), picture(16, 8, "mjpeg", "yuvj420p")], ids=["png", "jpeg"])
@@ -194,6 +269,12 @@ def user(*parts):
         ({"max_tokens": 10**30}, 400, "max_tokens"),
         ({"n": 0}, 400, "n"),
         ({"best_of": 2}, 400, "best_of"),
+        ({"store": True}, 400, "store"),
+        ({"top_logprobs": 2}, 400, "top_logprobs"),
+        ({"tool_choice": "required"}, 400, "tool_choice"),
+        ({"response_format": {}}, 400, "response_format.type"),
+        ({"width": 8}, 400, "width"),
+        ({"sampling_params_list": [{}] * 5}, 400, "sampling_params_list"),
         ({"modalities": ["smell"]}, 400, "modalities[0]"),
         ({"stream": True, "modalities": ["audio"], "audio": {"format": "mp3"}}, 400, "audio.format"),
         ({"stage_params": {"thnik": {}}}, 400, "stage_params"),

@@ -21,7 +21,7 @@ from omnistage.gateway.errors import error_response, invalid
 from omnistage.gateway.images import generations
 from omnistage.gateway.keys import KEYS, Keys
 from omnistage.gateway.media_urls import FETCHER, Fetcher
-from omnistage.gateway.metrics import Metrics
+from omnistage.gateway.metrics import METRICS, Metrics
 from omnistage.gateway.openapi import openapi
 from omnistage.gateway.pipeline import BUSY, DRAINING, PIPELINE, REQUEST_ID, Pipeline
 from omnistage.gateway.replies import FAILURE, json_reply
@@ -55,7 +55,7 @@ class Api:
         app[PIPELINE], app[TRANSCRIPTS] = pipeline, Transcripts()
         app[DRAINING], app[KEYS] = self.draining, Keys()
         app[VOICES], app[FETCHER] = Voices(pipeline), Fetcher(pipeline.config.media_hosts)
-        app[BUSY] = self._busy
+        app[BUSY], app[METRICS] = self._busy, self._metrics
         app.on_cleanup.append(app[FETCHER].close)
         app.on_response_prepare.append(self._label)
         app.add_routes(

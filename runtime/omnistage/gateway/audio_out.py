@@ -3,6 +3,7 @@
 import asyncio
 import io
 import struct
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -113,6 +114,13 @@ class AudioEncoder:
             frame.sample_rate, frame.pts = self.rate, self.frames
             self._container.mux(self._stream.encode(frame))
         self.frames += len(pcm)
+
+
+async def as_wav(audio: Audio) -> str:
+    """In base64."""
+    encoder = AudioEncoder("wav", streamed=False)
+    await encoder.add([audio])
+    return b64encode(await encoder.finish()).decode()
 
 
 class _Pipe:

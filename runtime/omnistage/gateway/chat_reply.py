@@ -74,11 +74,16 @@ class ChatChoice(Choice):
         choice = {"index": self.index, "message": message, "finish_reason": self.reason()}
         return [choice | {"logprobs": {"content": logprobs} if self._body.logprobs else None}]
 
-    async def events(self, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
+    def greeting(self) -> bytes:
+        return self.event(
+            "text", {"delta": {"role": "assistant", **({"content": ""} if self.writes else {})}}
+        )
+
+    async def events(self, lead: bytes, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
         run, before = self.run, self.opening(self.head_for("text")) + b'"delta":'
         plain = self.writes and not (self.speaks or self.counts or self._body.logprobs)
         before_text, after_text = before + b'{"content":', b"}" + _AFTER
-        parts = [before, _encode({"role": "assistant", **({"content": ""} if self.writes else {})}), _AFTER]
+        parts = [lead] if lead else []
         while batches := await run.answer.read():
             for output, records in batches:
                 if output == "text":

@@ -32,8 +32,12 @@ class Choice:
     async def whole(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
-    def events(self, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
-        """The tail goes out in one write with the last event."""
+    def greeting(self) -> bytes:
+        """The events that need nothing from the stages."""
+        raise NotImplementedError
+
+    def events(self, lead: bytes, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
+        """The lead goes out in one write with the first event, and the tail with the last."""
         raise NotImplementedError
 
     def end(self) -> End:
@@ -76,7 +80,9 @@ async def complete(
                 return event(head | {"choices": [], "usage": _usage(choices, body.n)}) + DONE
             return DONE
 
-        events = choices[0].events(tail) if len(choices) == 1 else _interleaved(choices, tail)
+        # OpenAI's clients must meet the choices in order, whichever of them is the first to say something.
+        lead = b"".join([choice.greeting() for choice in choices])
+        events = choices[0].events(lead, tail) if len(choices) == 1 else _interleaved(choices, lead, tail)
         return await stream_reply(request, EVENT_STREAM, events)
 
 
@@ -103,8 +109,10 @@ def _usage(choices: Sequence[Choice], n: int) -> dict[str, Any]:
     return usage_of(End(usage=counts))
 
 
-async def _interleaved(choices: Sequence[Choice], tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
-    streams = [choice.events(bytes) for choice in choices]
+async def _interleaved(
+    choices: Sequence[Choice], lead: bytes, tail: Callable[[], bytes]
+) -> AsyncGenerator[bytes, None]:
+    streams = [choice.events(b"", bytes) for choice in choices]
     reading = {asyncio.ensure_future(anext(stream, b"")): stream for stream in streams}
     try:
         while reading:
@@ -116,7 +124,8 @@ async def _interleaved(choices: Sequence[Choice], tail: Callable[[], bytes]) -> 
                     parts.append(part)
                     reading[asyncio.ensure_future(anext(stream, b""))] = stream
             if parts:
-                yield b"".join(parts)
+                yield b"".join([lead, *parts])
+                lead = b""
         yield tail()
     finally:
         for task in reading:

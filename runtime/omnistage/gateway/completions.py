@@ -99,10 +99,14 @@ class _TextChoice(Choice):
         logprobs = self._columns([item for chunk in chunks for item in chunk.logprobs])
         return [self._last(text) | {"logprobs": logprobs}]
 
-    async def events(self, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
+    def greeting(self) -> bytes:
+        choice = {"index": self.index, "text": self._echoed, "logprobs": None, "finish_reason": None}
+        return event(self.head | {"choices": [choice]}) if self._echoed else b""
+
+    async def events(self, lead: bytes, tail: Callable[[], bytes]) -> AsyncGenerator[bytes, None]:
         run, before = self.run, self.opening(self.head) + b'"text":'
         plain = None if self._scored or self.counts else self.closing(None, 0)
-        parts = [before, json.encode(self._echoed), self.closing(None, 0)] if self._echoed else []
+        parts = [lead] if lead else []
         while batches := await run.answer.read():
             for chunk in _texts(batches):
                 after = plain or self.closing(self._columns(chunk.logprobs), len(chunk.token_ids))

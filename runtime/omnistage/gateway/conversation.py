@@ -13,6 +13,7 @@ from aiohttp import web
 from omnistage.chunks import Audio, Chunk, Image, Text, Video
 from omnistage.gateway import media_in
 from omnistage.gateway.audio_ids import transcript_in
+from omnistage.gateway.audio_out import as_wav
 from omnistage.gateway.budget import Budget, Claim
 from omnistage.gateway.errors import invalid
 from omnistage.gateway.image_out import as_data_url
@@ -164,15 +165,17 @@ class Conversation:
     async def _inline(self, media: _Media) -> None:
         """An earlier turn's media stay in `messages`. A stage gets only what decodes, and no URL to fetch."""
         chunk = await self._decode(media, None)
-        if isinstance(chunk, Image) and media.low_detail:
-            url = await as_data_url(chunk)
+        if isinstance(chunk, Audio):
+            type_, holder = "input_audio", {"data": await as_wav(chunk), "format": "wav"}
+        elif isinstance(chunk, Image) and media.low_detail:
+            type_, holder = "image_url", {"url": await as_data_url(chunk)}
         elif isinstance(media.data, bytes):
             url = f"data:{media.kind}/*;base64,{b64encode(media.data).decode()}"
+            type_, holder = f"{media.kind}_url", {"url": url}
         else:
             return
-        self._claim.take(len(url))
-        type_ = media.parts[media.place]["type"]
-        media.parts[media.place] = {"type": type_, type_: {"url": url}}
+        self._claim.take(sum(map(len, holder.values())))
+        media.parts[media.place] = {"type": type_, type_: holder}
 
     def _check(self, message: Message, param: str) -> None:
         role, content = message.get("role"), message.get("content")

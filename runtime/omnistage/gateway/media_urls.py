@@ -86,6 +86,9 @@ class Fetcher:
         except TimeoutError:
             raise _unfetched(param, f"the media did not arrive in {FETCH_SECONDS} s") from None
         except (ClientError, OSError, ValueError) as error:
+            if isinstance(error.__cause__, _LocalAddressError):
+                message = "its host has a loopback or link-local address, which a wildcard does not allow"
+                raise invalid(param, message, "url_not_allowed") from None
             raise _unfetched(param, f"it cannot be fetched ({type(error).__name__})") from None
         raise _unfetched(param, f"it redirects more than {MAX_REDIRECTS} times")
 
@@ -96,6 +99,10 @@ class Fetcher:
                 connector=connector, headers=_HEADERS, cookie_jar=DummyCookieJar(), auto_decompress=False
             )
         return self._session
+
+
+class _LocalAddressError(OSError):
+    pass
 
 
 class _Resolver(ThreadedResolver):
@@ -112,7 +119,7 @@ class _Resolver(ThreadedResolver):
         if host.lower().removesuffix(".") not in self._named and any(
             _is_local(each["host"]) for each in found
         ):
-            raise OSError(f"{host} has a loopback or link-local address")
+            raise _LocalAddressError
         return found
 
 

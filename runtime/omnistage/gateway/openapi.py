@@ -91,7 +91,7 @@ def _operation(name: str, answers: dict[str, Any]) -> dict[str, Any]:
 
 def _schemas(model: Schema) -> dict[str, Schema]:
     _, schemas = schema_components(
-        [*_JSON_BODIES, TranscriptionBody, *_REPLIES], "#/components/schemas/{name}"
+        [*_JSON_BODIES, TranscriptionBody, *_REPLIES], ref_template="#/components/schemas/{name}"
     )
     for body in _JSON_BODIES:
         schema = schemas[body.__name__]

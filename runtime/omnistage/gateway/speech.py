@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Meta
 
 from omnistage.chunks import Audio, Text
-from omnistage.gateway.audio_out import CONTENT_TYPES, AudioEncoder, AudioFormat
+from omnistage.gateway.audio_out import CONTENT_TYPES, AudioEncoder, AudioFormat, as_wav
 from omnistage.gateway.bodies import parse, read_json
 from omnistage.gateway.budget import CLAIM
 from omnistage.gateway.errors import invalid
@@ -106,9 +106,8 @@ async def _reference(request: web.Request, url: str) -> str:
     content: str | bytes = url
     if not is_inline(url):
         (content,) = await request.app[FETCHER].fetch([(url, "ref_audio")], request[CLAIM])
-    encoder = AudioEncoder("wav", streamed=False)
-    await encoder.add([await decoded(decode_audio, content, "ref_audio", request[CLAIM])])
-    return f"data:audio/wav;base64,{b64encode(await encoder.finish()).decode()}"
+    audio = await decoded(decode_audio, content, "ref_audio", request[CLAIM])
+    return f"data:audio/wav;base64,{await as_wav(audio)}"
 
 
 async def _encoded(answer: Answer, encoder: AudioEncoder) -> AsyncGenerator[bytes, None]:

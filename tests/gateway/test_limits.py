@@ -1,0 +1,106 @@
+import gzip
+import http.client
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from omnistage.gateway import media_in
+from omnistage.gateway.bodies import MAX_BODY_BYTES
+from tests.gateway.media import film, image_part, picture, tone
+from tests.running import wait_for
+
+CHAT = "/v1/chat/completions"
+
+
+def said(content, **more):
+    return {"messages": [{"role": "user", "content": content}], **more}
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/audio/transcriptions"])
+def test_a_body_over_the_limit_is_refused_before_it_is_sent(toy, path):
+    connection = http.client.HTTPConnection(toy.url.removeprefix("http://"), timeout=30)
+    connection.request("POST", path, headers={"Content-Length": MAX_BODY_BYTES + 1})
+    assert connection.getresponse().status == 413
+    connection.close()
+
+
+def test_the_limit_holds_for_a_body_once_it_is_inflated(toy):
+    small = gzip.compress(b" " * (MAX_BODY_BYTES + 1), 1)
+    reply = httpx.post(toy.url + CHAT, content=small, headers={"Content-Encoding": "gzip"}, timeout=60)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "body_too_large")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "cause"),
+    [
+        (CHAT, said("x", metadata={"a": [[[[[]]]]] * 250_000}), "more than 1,000,000 values"),
+        (CHAT, {"messages": said("x")["messages"] * 10_001}, "length <= 10000"),
+        (CHAT, said([image_part(b"")] * 257), "more than 256 recordings and pictures"),
+        (CHAT, said("x", n=129), "<= 128"),
+        ("/v1/audio/speech", {"input": "x" * 100_001}, "length <= 100000"),
+    ],
+    ids=["values", "messages", "media", "choices", "speech"],
+)
+def test_a_request_past_a_stated_limit_is_told_the_limit(toy, path, body, cause):
+    reply = httpx.post(toy.url + path, json=body, timeout=60)
+    assert (reply.status_code, cause in reply.text) == (400, True)
+
+
+def test_a_picture_that_claims_too_many_pixels_is_refused_by_its_header():
+    file = bytearray(picture(8, 8, "bmp", "bgr24"))
+    file[18:26] = (10_000).to_bytes(4, "little") * 2
+    with pytest.raises(ValueError, match="picture"):
+        media_in.decode_image(bytes(file))
+
+
+def test_limits_hold_for_what_a_small_file_decodes_to(monkeypatch):
+    monkeypatch.setattr(media_in, "MAX_AUDIO_SECONDS", 1)
+    monkeypatch.setattr(media_in, "MAX_PIXELS", 8000)
+    with pytest.raises(ValueError, match="longer than"):
+        media_in.decode_audio(tone("flac", "flac", rate=1000, seconds=2))
+    with pytest.raises(ValueError, match="picture"):
+        media_in.decode_image(picture(200, 200))
+    assert media_in.decode_image(picture(20, 20)).pixels.shape == (20, 20, 3)
+    monkeypatch.setattr(media_in, "DECODE_SECONDS", -1)
+    with pytest.raises(ValueError, match="decoding the file takes more than"):
+        media_in.decode_video(film(16, 16, 1))
+
+
+def test_a_recording_with_too_many_samples_is_brought_down_to_16_khz(monkeypatch):
+    monkeypatch.setattr(media_in, "MAX_SAMPLES", 20_000)
+    audio = media_in.decode_audio(tone(rate=48_000))
+    assert (audio.sample_rate, audio.seconds) == (16_000, pytest.approx(1, abs=0.01))
+
+
+def test_a_long_and_large_film_is_thinned_and_shrunk_to_fit(monkeypatch):
+    assert media_in.decode_video(film(64, 32, 3)).frames.shape == (6, 32, 64, 3)
+    monkeypatch.setattr(media_in, "FRAME_PIXELS", 32 * 16)
+    monkeypatch.setattr(media_in, "MAX_PIXELS", 8 << 16)
+    video = media_in.decode_video(film(64, 32, 16))
+    assert (video.frames.shape, video.fps) == ((8, 16, 32, 3), 0.5)
+    assert video.frames[:, 8, 8, 0].tolist() == pytest.approx([32 * step for step in range(8)], abs=6)
+
+
+def test_past_the_queue_comes_429_with_retry_after_and_the_queue_goes_on(guarded):
+    def demand():
+        return guarded.http.get("/load").json()["stages"]["think"]["demand"]
+
+    plain = said("next", modalities=["text"])
+    with ThreadPoolExecutor() as threads:
+        with guarded.http.stream("POST", CHAT, json=plain | {"metadata": {"do": "hang"}, "stream": True}):
+            queued = threads.submit(guarded.http.post, CHAT, json=plain)
+            wait_for(lambda: demand() == 2)
+            refusal = guarded.http.post(CHAT, json=plain | {"stream": True})
+        error = refusal.json()["error"]
+        assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "1")
+        assert (error["type"], error["code"], error["stage"]) == ("rate_limit_error", "queue_full", "think")
+        assert queued.result().json()["choices"][0]["message"]["content"] == "next "
+
+
+def test_a_client_that_stops_reading_holds_up_nobody_else(toy):
+    body = said("word " * 3000, modalities=["audio"], stream=True)
+    with httpx.stream("POST", toy.url + CHAT, json=body, timeout=60) as unread:
+        other = httpx.post(toy.url + CHAT, json=said("hello", modalities=["audio"]), timeout=60)
+        assert other.json()["choices"][0]["message"]["audio"]["transcript"] == "hello "
+        assert unread.read().endswith(b"data: [DONE]\n\n")
