@@ -23,6 +23,15 @@ def operator(cluster):
 
 def install_chart(cluster, *options):
     cluster.helm("upgrade", "--install", RELEASE, CHART, "-n", OPERATOR_NAMESPACE, *options)
+    wait_for_operator(cluster)
+
+
+def restart_operator(cluster):
+    cluster.kubectl("delete", "pods", "-n", OPERATOR_NAMESPACE, "--all", "--grace-period=1")
+    wait_for_operator(cluster)
+
+
+def wait_for_operator(cluster):
     cluster.kubectl("wait", "--for=condition=Established", "crd/omnipipelines.omnistage.io")
     deployment = f"deployment/{RELEASE}-operator"
     cluster.kubectl("rollout", "status", "-n", OPERATOR_NAMESPACE, deployment, "--timeout=90s")
@@ -74,6 +83,29 @@ def wait_ready(cluster, namespace, name, timeout=90):
     """Until every pod runs the latest spec and the pipeline serves."""
     conditions = wait_for_condition(cluster, namespace, name, "Progressing", "Complete", timeout)
     assert conditions["Ready"]["status"] == "True", conditions["Ready"]
+
+
+def pods_of(cluster, namespace, stage):
+    """By name, without those that are leaving."""
+    found = cluster.get(namespace, "pods", "-l", f"omnistage.io/stage={stage}")["items"]
+    return {pod["metadata"]["name"]: pod for pod in found if "deletionTimestamp" not in pod["metadata"]}
+
+
+def row_of(cluster, namespace, name, stage):
+    rows = cluster.get(namespace, "omnipipeline", name).get("status", {}).get("stages", [])
+    return next((row for row in rows if row["name"] == stage), {})
+
+
+@contextmanager
+def deployment_history(cluster, namespace, name):
+    """Yields a list, which afterwards holds every state that the Deployment was in meanwhile."""
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments?fieldSelector=metadata.name={name}"
+    listing = json.loads(cluster.kubectl("get", "--raw", path).stdout)
+    states = listing["items"]
+    yield states
+    watch = f"{path}&watch=1&timeoutSeconds=1&resourceVersion={listing['metadata']['resourceVersion']}"
+    changes = cluster.kubectl("get", "--raw", watch).stdout.splitlines()
+    states += [json.loads(change)["object"] for change in changes]
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """The API server, spoken to in plain JSON through the `kubernetes` client's connection and credentials."""
 
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 import kubernetes
 
-from omnistage_operator.kinds import PIPELINE, Kind, Object, kind_of
+from omnistage_operator.kinds import PIPELINE, POD, Kind, Object, kind_of
 
 FIELD_MANAGER = "omnistage-operator"
+_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUTS = (5, 30)  # to connect, and to read
 
 
@@ -26,19 +29,30 @@ class ApiError(Exception):
 class Api:
     """Blocking, and safe to share between threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: str | None = None, retries: int | None = None) -> None:
+        """Raises `kubernetes.config.ConfigException`."""
         try:
+            if context or os.environ.get("KUBECONFIG"):
+                raise kubernetes.config.ConfigException
             kubernetes.config.load_incluster_config()
+            self.namespace = _NAMESPACE_FILE.read_text().strip()
         except kubernetes.config.ConfigException:
-            kubernetes.config.load_kube_config()
-        self._client = kubernetes.client.ApiClient()
+            kubernetes.config.load_kube_config(context=context)
+            contexts, current = kubernetes.config.list_kube_config_contexts()
+            chosen = next((each for each in contexts if each["name"] == context), current)
+            self.namespace = chosen["context"].get("namespace", "default")
+        configuration = kubernetes.client.Configuration.get_default_copy()
+        configuration.retries = retries
+        self._client = kubernetes.client.ApiClient(configuration)
 
     def serves(self, kind: Kind) -> bool:
         """Whether discovery lists the kind."""
-        groups = self._call("GET", "/apis")["groups"]
-        if not any(group["name"] == kind.group for group in groups):
-            return False
-        resources = self._call("GET", f"/apis/{kind.api_version}")["resources"]
+        try:
+            resources = self._call("GET", f"/apis/{kind.api_version}")["resources"]
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
         return any(resource["name"] == kind.plural for resource in resources)
 
     def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
@@ -49,9 +63,14 @@ class Api:
                 return None
             raise
 
-    def find(self, kind: Kind, namespace: str, selector: str) -> list[Object]:
-        items = self._call("GET", _path(kind, namespace), query={"labelSelector": selector})["items"]
+    def find(self, kind: Kind, namespace: str, selector: str, limit: int = 0) -> list[Object]:
+        query = {"labelSelector": selector} | ({"limit": str(limit)} if limit else {})
+        items = self._call("GET", _path(kind, namespace), query)["items"]
         return [item | {"apiVersion": kind.api_version, "kind": kind.name} for item in items]
+
+    def through_pod(self, namespace: str, pod: str, port: int, page: str) -> Object:
+        """A JSON page of a pod's, by way of the API server."""
+        return self._call("GET", f"{_path(POD, namespace, f'{pod}:{port}')}/proxy/{page}", timeouts=(5, 5))
 
     def create(self, obj: Object, *, dry_run: bool = False) -> None:
         query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
@@ -61,11 +80,26 @@ class Api:
         """Under a manager other than ours, so that the next apply does not take the changes back."""
         self._call("PATCH", _path_of(obj), {"fieldManager": manager}, changes, "application/merge-patch+json")
 
-    def apply(self, obj: Object, *, dry_run: bool = False) -> Object:
-        query = {"fieldManager": FIELD_MANAGER, "force": "true", "fieldValidation": "Strict"}
+    def apply(self, obj: Object, *, dry_run: bool = False, force: bool = True) -> Object:
+        query = {"fieldManager": FIELD_MANAGER, "force": str(force).lower(), "fieldValidation": "Strict"}
         query |= {"dryRun": "All"} if dry_run else {}
         # JSON is YAML, and leaves no doubt about what is a string.
         return self._call("PATCH", _path_of(obj), query, json.dumps(obj), "application/apply-patch+yaml")
+
+    def scale(self, deployment: Object, before: int, after: int) -> bool:
+        """Does nothing, and returns false, if the count is no longer `before`."""
+        patch = [
+            {"op": "test", "path": "/spec/replicas", "value": before},
+            {"op": "replace", "path": "/spec/replicas", "value": after},
+        ]
+        query = {"fieldManager": "omnistage-zero"}
+        try:
+            self._call("PATCH", _path_of(deployment), query, patch, "application/json-patch+json")
+        except ApiError as error:
+            if error.status not in (404, 422):
+                raise
+            return False
+        return True
 
     def delete(self, obj: Object) -> None:
         """Deletes this very object, never another that has taken its name."""
@@ -97,6 +131,7 @@ class Api:
         query: dict[str, str] | None = None,
         body: Any = None,
         content_type: str = "application/json",
+        timeouts: tuple[int, int] = _TIMEOUTS,
     ) -> Object:
         request = self._client.param_serialize(
             method,
@@ -106,7 +141,7 @@ class Api:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response = self._client.call_api(*request, _request_timeout=_TIMEOUTS)
+        response = self._client.call_api(*request, _request_timeout=timeouts)
         content = response.read()
         if response.status >= 300:
             raise ApiError(response.status, _message_in(content))
@@ -115,12 +150,14 @@ class Api:
 
 
 def _path(kind: Kind, namespace: str, name: str | None = None) -> str:
-    path = f"/{'apis' if kind.group else 'api'}/{kind.api_version}/namespaces/{namespace}/{kind.plural}"
+    """With no namespace: of an object that has none, or of all namespaces."""
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    path = f"/{'apis' if kind.group else 'api'}/{kind.api_version}{scope}/{kind.plural}"
     return f"{path}/{name}" if name else path
 
 
 def _path_of(obj: Object) -> str:
-    return _path(kind_of(obj), obj["metadata"]["namespace"], obj["metadata"]["name"])
+    return _path(kind_of(obj), obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
 
 def _message_in(content: bytes) -> str:

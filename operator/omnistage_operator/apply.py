@@ -5,14 +5,17 @@ from threading import Lock
 
 from omnistage.spec.base import GATEWAY
 from omnistage_operator.api import Api, ApiError
-from omnistage_operator.hand_edits import reclaimed
-from omnistage_operator.kinds import ROLE_BINDING, Object, kind_of, title_of
+from omnistage_operator.hand_edits import reclaimed, without_count
+from omnistage_operator.kinds import DEPLOYMENT, ROLE_BINDING, Object, kind_of, title_of
 from omnistage_operator.names import digest
 from omnistage_operator.observed import is_controlled_by, stage_of
 from omnistage_operator.problems import Problem
 
 # Apply has no "create only", and two pipelines can want one name (`a-b`/`c` and `a`/`b-c`) at one moment.
 _CREATING = Lock()
+
+Change = tuple[Object, Object | None]
+"""What to apply, and what is there now."""
 
 
 class Applier:
@@ -22,15 +25,15 @@ class Applier:
         self._api = api
         self._in_order: set[str] = set()
 
-    def apply(self, rendered: Sequence[Object], owned: Sequence[Object]) -> list[Object]:
-        """Returns the objects that it wrote, as they now are. Raises `Problem`."""
+    def plan(self, rendered: Sequence[Object], owned: Sequence[Object]) -> list[Change]:
+        """Raises `Problem`."""
         known = {title_of(obj): obj for obj in owned}
         pairs = [(obj, known.get(title_of(obj)) or self._look_up(obj)) for obj in rendered]
-        changes: list[tuple[Object, Object | None]] = []
+        changes: list[Change] = []
         in_order = set()
         for obj, live in pairs:
-            if live and (entries := reclaimed(live)):
-                self._api.set_managed_fields(live, entries)
+            if live:
+                self._settle_ownership(obj, live)
             if live is None:
                 # A binding cannot be tried before its Role exists. It holds nothing of the user's.
                 if obj["kind"] != ROLE_BINDING.name:
@@ -41,11 +44,23 @@ class Applier:
             else:
                 changes.append((obj, live))
         self._in_order = in_order
+        return changes
+
+    def write(self, changes: Sequence[Change]) -> list[Object]:
+        """Returns the objects as they now are. Raises `Problem`."""
         written = []
         for obj, live in changes:
             written.append(self._send(obj, live) if live else self._create(obj))
             self._in_order.add(_mark(obj, written[-1]))
         return written
+
+    def _settle_ownership(self, obj: Object, live: Object) -> None:
+        before = live["metadata"].get("managedFields", [])
+        entries = reclaimed(live) or before
+        if obj["kind"] == DEPLOYMENT.name and "replicas" not in obj["spec"]:
+            entries = without_count(entries)
+        if entries != before:
+            self._api.set_managed_fields(live, entries)
 
     def _changes_nothing(self, obj: Object, live: Object) -> bool:
         """Only the API server knows its defaults and how it spells a quantity, so it does the comparing."""

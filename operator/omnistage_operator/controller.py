@@ -3,25 +3,62 @@
 import asyncio
 from collections.abc import Iterator
 
+import aiohttp
+
 from omnistage_operator.api import Api
 from omnistage_operator.images import Images
-from omnistage_operator.kinds import CONFIG_MAP, PIPELINE, Kind, Object
+from omnistage_operator.kinds import AUTOSCALER, CONFIG_MAP, PIPELINE, Kind, Object
 from omnistage_operator.names import PIPELINE_ANNOTATION
 from omnistage_operator.reconcile import Reconciler
+from omnistage_operator.scaling.monitor import Monitor
+from omnistage_operator.scaling.provider import Providers
 from omnistage_operator.work_queue import Key, WorkQueue
 
 _WORKERS = 4
 
 
 class Controller:
-    def __init__(self, api: Api, images: Images) -> None:
-        self._api, self._images = api, images
+    def __init__(
+        self,
+        api: Api,
+        images: Images,
+        providers: Providers,
+        monitors: dict[Key, Monitor],
+        session: aiohttp.ClientSession,
+    ) -> None:
+        """It keeps a monitor for each pipeline in `monitors`."""
+        self._api, self._images, self._providers = api, images, providers
+        self._monitors, self._session = monitors, session
         self._reconcilers: dict[Key, Reconciler] = {}
+        self._autoscalers: dict[str, object] = {}
         self.queue = WorkQueue(self._reconcile, _WORKERS)
 
-    def notice(self, kind: Kind, metadata: Object) -> None:
-        for name in self._pipelines_behind(kind, metadata):
-            self.queue.touch((metadata["namespace"], name))
+    def notice(self, kind: Kind, obj: Object, is_gone: bool) -> None:
+        if kind == AUTOSCALER and not self._is_news(obj, is_gone):
+            return
+        for name in self._pipelines_behind(kind, obj["metadata"]):
+            self.queue.touch((obj["metadata"]["namespace"], name))
+
+    def notice_all(self) -> None:
+        for key in self._reconcilers:
+            self.queue.touch(key)
+
+    async def close(self) -> None:
+        await self.queue.close()
+        for monitor in self._monitors.values():
+            monitor.close()
+
+    def _is_news(self, autoscaler: Object, is_gone: bool) -> bool:
+        """Under load an HPA's status changes with each reading, which is no reason for a pass."""
+        metadata, conditions = autoscaler["metadata"], autoscaler.get("status", {}).get("conditions", [])
+        active = [condition["reason"] for condition in conditions if condition["type"] == "ScalingActive"]
+        summary = [autoscaler["spec"], metadata.get("labels"), active]
+        before = self._autoscalers.pop(metadata["uid"], None)
+        if not is_gone:
+            self._autoscalers[metadata["uid"]] = summary
+        if is_gone or before is None:
+            self._providers.check_soon()
+        return is_gone or summary != before
 
     def _pipelines_behind(self, kind: Kind, metadata: Object) -> Iterator[str]:
         if kind == PIPELINE:
@@ -41,7 +78,15 @@ class Controller:
     async def _reconcile(self, key: Key) -> float | None:
         if key not in self._reconcilers:
             self._reconcilers[key] = Reconciler(self._api, self._images, *key)
-        delay = await asyncio.to_thread(self._reconcilers[key].run)
+            self._monitors[key] = Monitor(
+                self._api, self._session, lambda: self._providers.installation, lambda: self.queue.touch(key)
+            )
+        reconciler, monitor = self._reconcilers[key], self._monitors[key]
+        try:
+            delay = await asyncio.to_thread(reconciler.run, self._providers.installation, monitor.reports)
+        finally:
+            monitor.follow(reconciler.fleet)
         if delay is None:
             del self._reconcilers[key]
+            self._monitors.pop(key).close()
         return delay

@@ -31,3 +31,9 @@ def _is_by_hand(entry: Object) -> bool:
     # `kubectl rollout restart` works by adding an annotation, and removing it would call the restart off.
     is_kubectl = entry["manager"].startswith("kubectl") and entry["manager"] != "kubectl-rollout"
     return is_kubectl and not entry.get("subresource") and _SPEC in entry.get("fieldsV1", {})
+
+
+def without_count(entries: list[Object]) -> list[Object]:
+    """With `spec.replicas` no longer ours. Apply then leaves it as it is, where it would reset it to 1."""
+    disowned = {"fieldsV1": {_SPEC: {"f:replicas": None}}}
+    return [merge(entry, disowned) if entry["manager"] == FIELD_MANAGER else entry for entry in entries]

@@ -1,9 +1,23 @@
 """Which image a pod runs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.stage import Stage
+from omnistage.spec.status import Runtime
 from omnistage.version import __version__
+
+NAMES = (
+    "gateway",
+    "worker-python",
+    "worker-piper",
+    "worker-vllm",
+    "worker-vllm-cpu",
+    "worker-vllm-omni",
+    "worker-vllm-omni-cpu",
+)
 
 
 @dataclass(frozen=True)
@@ -12,15 +26,38 @@ class Images:
     tag: str = __version__
     pull_policy: str = "IfNotPresent"
     pull_secrets: tuple[str, ...] = ()
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """Of `tag`, by the image's name."""
 
     @property
     def gateway(self) -> str:
         return self._ours("gateway")
 
-    def worker(self, stage: Stage) -> str:
-        variant = "-cpu" if (stage.vllm or stage.vllm_omni) and not stage.gpu else ""
-        engine = "vllm-omni" if stage.vllm_omni else stage.engine
-        return stage.image or self._ours(f"worker-{engine}{variant}")
+    def worker(self, mates: Sequence[Stage]) -> str:
+        """For the stages of one pod. Each image can also run the engines that come after its own here."""
+        host, engines = mates[0], {stage.engine for stage in mates}
+        if host.image:
+            return host.image
+        variant = "" if host.gpu else "-cpu"
+        if "vllmOmni" in engines:
+            return self._ours(f"worker-vllm-omni{variant}")
+        if "vllm" in engines:
+            return self._ours(f"worker-vllm{variant}")
+        return self._ours("worker-piper" if "piper" in engines else "worker-python")
+
+    def runtime_of(self, pipeline: OmniPipeline) -> Runtime:
+        """A new operator brings new images, which a pipeline takes only with the next change of its spec."""
+        generation, asked = pipeline.metadata.generation or 0, pipeline.spec.runtime_version
+        before = (pipeline.status or {}).get("runtime")
+        if before and (before["generation"] == generation or before["version"] == asked):
+            return Runtime.model_validate(before | {"generation": generation})
+        digests = dict(self.digests) if asked in (None, self.tag) else {}
+        return Runtime(version=asked or self.tag, generation=generation, digests=digests)
+
+    def of(self, pipeline: OmniPipeline) -> Self:
+        runtime = self.runtime_of(pipeline)
+        return replace(self, tag=runtime.version, digests=runtime.digests)
 
     def _ours(self, name: str) -> str:
-        return f"{self.registry.rstrip('/')}/{name}:{self.tag}"
+        digest = f"@{self.digests[name]}" if name in self.digests else ""
+        return f"{self.registry.rstrip('/')}/{name}:{self.tag}{digest}"

@@ -31,12 +31,28 @@ REPLICA_SET = Kind("ReplicaSet", "apps", "v1", "replicasets")
 POD = Kind("Pod", "", "v1", "pods")
 SECRET = Kind("Secret", "", "v1", "secrets")
 NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io", "v1", "networkpolicies")
+DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets")
+AUTOSCALER = Kind("HorizontalPodAutoscaler", "autoscaling", "v2", "horizontalpodautoscalers")
+SCALED_OBJECT = Kind("ScaledObject", "keda.sh", "v1alpha1", "scaledobjects")
 EVENT = Kind("Event", "", "v1", "events")
+API_SERVICE = Kind("APIService", "apiregistration.k8s.io", "v1", "apiservices")
+CLUSTER_ROLE = Kind("ClusterRole", "rbac.authorization.k8s.io", "v1", "clusterroles")
 
-OWNED = (CONFIG_MAP, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, NETWORK_POLICY, SERVICE, DEPLOYMENT)
+AUTOSCALERS = (AUTOSCALER, SCALED_OBJECT)
+OWNED = (
+    CONFIG_MAP,
+    SERVICE_ACCOUNT,
+    ROLE,
+    ROLE_BINDING,
+    NETWORK_POLICY,
+    SERVICE,
+    DEPLOYMENT,
+    DISRUPTION_BUDGET,
+    *AUTOSCALERS,
+)
 """Listed, watched, repaired and pruned. A new kind goes here and into the chart's RBAC rules."""
 
-_BY_NAME = {kind.name: kind for kind in (PIPELINE, *OWNED, REPLICA_SET, POD, SECRET, EVENT)}
+_BY_NAME = {kind.name: kind for kind in (PIPELINE, *OWNED, REPLICA_SET, POD, SECRET, EVENT, API_SERVICE)}
 
 
 def kind_of(obj: Object) -> Kind:

@@ -11,6 +11,10 @@ PIPELINE_ANNOTATION = f"{GROUP}/pipeline"
 """The pipeline's whole name, which a label may be too short for."""
 STAGES_ANNOTATION = f"{GROUP}/stages"
 """On a gateway's pod: the stages that its graph needs."""
+GUESTS_ANNOTATION = f"{GROUP}/colocated"
+"""On a stage's pod: the other stages that run in it."""
+LAYOUT_LABEL = f"{GROUP}/layout"
+"""On a gateway's pod, and on the Services through which it finds stages."""
 STREAM_SECRET_KEY = "stream-secret"
 CONTROL_TOKEN_KEY = "control-token"
 
@@ -41,6 +45,10 @@ def pipeline_label(pipeline: str) -> str:
 
 def pipeline_selector(pipeline: str) -> str:
     return f"{PIPELINE_LABEL}={pipeline_label(pipeline)}"
+
+
+def layout_selector(pipeline: str, layout: str) -> str:
+    return f"{pipeline_selector(pipeline)},{LAYOUT_LABEL}={layout}"
 
 
 def stage_labels(pipeline: str, stage: str) -> dict[str, str]:

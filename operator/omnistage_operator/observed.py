@@ -2,10 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from omnistage.spec.base import GATEWAY, REVISION_LABEL, STAGE_LABEL
-from omnistage_operator.kinds import DEPLOYMENT, Kind, Object
-from omnistage_operator.names import STAGES_ANNOTATION
+from omnistage_operator.kinds import DEPLOYMENT, SERVICE, Kind, Object
+from omnistage_operator.names import GUESTS_ANNOTATION, LAYOUT_LABEL, STAGES_ANNOTATION
+from omnistage_operator.scaling.bounds import bounds_of
+
+
+@dataclass(frozen=True)
+class Reports:
+    """What the pods say of themselves that changes seldom, by stage."""
+
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    sleeping: Mapping[str, int] = field(default_factory=dict)
+    silent: Mapping[str, str] = field(default_factory=dict)
+    """Why the queue depth has been unknown for a while."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +28,11 @@ class Observed:
     pods: Sequence[Object] = ()
     code: Mapping[str, Object] = field(default_factory=dict)
     """The user's ConfigMaps that `python.configMapRef` names."""
+    autoscalers: Sequence[Object] = ()
+    """HPAs: ours, and those that KEDA has made."""
+    reports: Reports = field(default_factory=Reports)
+    was_ready: bool = False
+    now: datetime | None = None
 
     def all(self, kind: Kind) -> list[Object]:
         return [obj for obj in self.owned if obj["kind"] == kind.name]
@@ -23,26 +40,58 @@ class Observed:
     def named(self, kind: Kind, name: str) -> Object | None:
         return next((obj for obj in self.all(kind) if obj["metadata"]["name"] == name), None)
 
+    def of_stage(self, kind: Kind, stage: str) -> Object | None:
+        return next((obj for obj in self.all(kind) if stage_of(obj) == stage), None)
+
     def deployment(self, stage: str) -> Object | None:
-        return next((obj for obj in self.all(DEPLOYMENT) if stage_of(obj) == stage), None)
+        return self.of_stage(DEPLOYMENT, stage)
+
+    def autoscaler(self, deployment: str) -> Object | None:
+        found = (obj for obj in self.autoscalers if obj["spec"]["scaleTargetRef"]["name"] == deployment)
+        return next(found, None)
 
     def pods_of(self, stage: str) -> list[Object]:
         """Without those that are leaving."""
-        pods = (pod for pod in self.pods if stage_of(pod) == stage and not _has_ended(pod))
-        return [pod for pod in pods if not pod["metadata"].get("deletionTimestamp")]
+        pods = (pod for pod in self.pods if stage_of(pod) == stage and not has_ended(pod))
+        return [pod for pod in pods if not is_leaving(pod)]
 
     def ready_pods(self, stage: str, revision: str | None = None) -> list[Object]:
         return [pod for pod in self.pods_of(stage) if is_ready(pod) and revision in (None, revision_of(pod))]
 
+    def seconds_since(self, time: str | None) -> float:
+        return (self.now - datetime.fromisoformat(time)).total_seconds() if self.now and time else 0
+
     def is_serving(self) -> bool:
-        """Whether some gateway is ready, and has a ready pod for each stage of its own graph."""
-        return any(all(map(self.ready_pods, stages_needed_by(pod))) for pod in self.ready_pods(GATEWAY))
+        """Whether some gateway is ready, and can have a pod of each stage of its own graph."""
+        return any(
+            all(self._serves(stage, layout_of(pod)) for stage in stages_needed_by(pod))
+            for pod in self.ready_pods(GATEWAY)
+        )
+
+    def _serves(self, stage: str, layout: str) -> bool:
+        for service in self.all(SERVICE):
+            if (stage_of(service), layout_of(service)) == (stage, layout):
+                host, revision = selected_by(service)
+                if self.ready_pods(host, revision) or self._wakes(host, revision):
+                    return True
+        return False
+
+    def _wakes(self, stage: str, revision: str | None) -> bool:
+        """It is at zero, or on its way up from there with nothing gone wrong."""
+        deployment = self.deployment(stage)
+        bounds = bounds_of(deployment)
+        if not deployment or not bounds or bounds.least or revision not in (None, revision_of(deployment)):
+            return False
+        return self.was_ready or not replicas_of(deployment)
 
     def templates_in_use(self) -> Iterator[Object]:
         """Every pod that runs or drains, and every template from which one may yet be made."""
-        yield from (pod for pod in self.pods if not _has_ended(pod))
+        yield from (pod for pod in self.pods if not has_ended(pod))
         yield from (obj["spec"]["template"] for obj in self.all(DEPLOYMENT))
         yield from (obj["spec"]["template"] for obj in self.replica_sets if obj["spec"].get("replicas"))
+
+    def layouts_in_use(self) -> set[str]:
+        return {layout_of(template) for template in self.templates_in_use() if stage_of(template) == GATEWAY}
 
 
 def stage_of(obj: Object) -> str:
@@ -53,8 +102,32 @@ def revision_of(obj: Object) -> str:
     return str(obj["metadata"].get("labels", {}).get(REVISION_LABEL, ""))
 
 
+def layout_of(obj: Object) -> str:
+    """Of a gateway's pod, or of a stage's Service."""
+    return str(obj["metadata"].get("labels", {}).get(LAYOUT_LABEL, ""))
+
+
+def selected_by(service: Object) -> tuple[str, str | None]:
+    """The stage whose pods it lists, and their revision if it takes only one."""
+    selector = service["spec"].get("selector", {})
+    return selector.get(STAGE_LABEL, ""), selector.get(REVISION_LABEL)
+
+
+def replicas_of(deployment: Object) -> int:
+    return int(deployment["spec"].get("replicas", 1))
+
+
 def stages_needed_by(template: Object) -> list[str]:
-    names = template["metadata"].get("annotations", {}).get(STAGES_ANNOTATION, "")
+    return _listed(template, STAGES_ANNOTATION)
+
+
+def stages_run_by(template: Object) -> list[str]:
+    """In the order of their ports."""
+    return [stage_of(template), *_listed(template, GUESTS_ANNOTATION)]
+
+
+def _listed(template: Object, annotation: str) -> list[str]:
+    names = template["metadata"].get("annotations", {}).get(annotation, "")
     return [name for name in names.split(",") if name]
 
 
@@ -67,11 +140,15 @@ def is_ready(pod: Object) -> bool:
     return condition_of(pod, "Ready").get("status") == "True"
 
 
+def is_leaving(obj: Object) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
+
+
 def is_controlled_by(obj: Object, uid: str) -> bool:
     return any(
         ref["uid"] == uid and ref.get("controller") for ref in obj["metadata"].get("ownerReferences", [])
     )
 
 
-def _has_ended(pod: Object) -> bool:
+def has_ended(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")

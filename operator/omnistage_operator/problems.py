@@ -1,5 +1,6 @@
 """What stands in a pipeline's way, in words that say what to do."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -18,9 +19,13 @@ Reason = Literal[
     "ImagePullFailed",
     "ContainerNotCreated",
     "OutOfMemory",
+    "ModelUnavailable",
     "Crashing",
+    # The count cannot follow the load.
+    "MetricsMissing",
 ]
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_NO_MODEL = re.compile(r"(?:SetupError: (?=cannot load the model|the model )|VoiceError: )(.+)")
 _MAX_CAUSE = 400
 
 
@@ -30,21 +35,35 @@ class Problem(Exception):
         self.reason, self.message = reason, message
 
 
-def pod_problem(deployment: Object, pods: list[Object]) -> Problem | None:
+def pod_problem(deployment: Object, pods: list[Object], is_last_kept: bool = False) -> Problem | None:
     """Why a Deployment lacks a pod that it wants, if that is anything but a slow start."""
     failure = condition_of(deployment, "ReplicaFailure")
     if failure.get("status") == "True":
         advice = "check the namespace's quota and Pod Security level"
         return Problem("PodRefused", f"its pods are refused ({_cause(failure)}); {advice}")
-    waiting = sorted((pod for pod in pods if not is_ready(pod)), key=lambda pod: pod["metadata"]["name"])
-    return next((problem for pod in waiting for problem in _problems_of(pod)), None)
+    for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"]):
+        for problem in problems_of(pod):
+            if is_last_kept and lacks_room(pod):
+                advice = "set `rollout.maxUnavailable: 1` to let it make room, with requests held meanwhile"
+                return Problem(problem.reason, f"{problem.message}. Its old pod serves on; {advice}")
+            return problem
+    return None
 
 
-def _problems_of(pod: Object) -> Iterator[Problem]:
+def lacks_room(pod: Object) -> bool:
+    """Whether a node would take the pod if another pod left."""
+    scheduled = condition_of(pod, "PodScheduled")
+    return scheduled.get("reason") == "Unschedulable" and "Insufficient" in scheduled.get("message", "")
+
+
+def problems_of(pod: Object) -> Iterator[Problem]:
+    if is_ready(pod):
+        return
     scheduled = condition_of(pod, "PodScheduled")
     if scheduled.get("reason") == "Unschedulable":
-        advice = "add a node, or ask for less in `gpu` and `resources`"
         cause = _cause(scheduled).partition(" preemption:")[0]
+        is_volume = "persistentvolumeclaim" in cause.lower()
+        advice = "check the claim" if is_volume else "add a node, or ask for less in `gpu` and `resources`"
         yield Problem("Unschedulable", f"no node fits ({cause}); {advice}")
     status = pod.get("status", {})
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
@@ -59,10 +78,15 @@ def _problems_of(pod: Object) -> Iterator[Problem]:
             advice = "check its name and the pull secrets"
             yield Problem("ImagePullFailed", f"the image {container.get('image')} cannot be pulled; {advice}")
         elif waiting.get("reason") in ("CreateContainerConfigError", "CreateContainerError"):
-            advice = "check what `env` and `podTemplate` refer to"
+            advice = "check the Secrets and ConfigMaps that the spec names"
             yield Problem("ContainerNotCreated", f"its container cannot start ({_cause(waiting)}); {advice}")
         elif ended and ended.get("reason") == "OOMKilled":
             yield Problem("OutOfMemory", "it ran out of memory; raise `resources.limits.memory`")
+        elif ended and "out of memory" in _cause(ended).lower():
+            advice = "use a larger GPU, or lower `max-model-len` or `max-num-seqs`"
+            yield Problem("OutOfMemory", f"it ran out of memory ({_cause(ended)}); {advice}")
+        elif ended and (missing := _NO_MODEL.match(_cause(ended))):
+            yield Problem("ModelUnavailable", missing[1].replace("HF_TOKEN", "`hubTokenSecretRef`"))
         elif ended:
             advice = f"see `kubectl logs --previous {pod['metadata']['name']} -c {container['name']}`"
             yield Problem(

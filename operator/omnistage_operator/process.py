@@ -7,9 +7,12 @@ finalizer, which would make deleting a pipeline hang while the operator is down.
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from time import monotonic, sleep
 from typing import Any
 
+import aiohttp
 import kopf
 import kubernetes
 from aiohttp import web
@@ -18,11 +21,19 @@ from omnistage.spec.base import PIPELINE_LABEL
 from omnistage_operator.api import Api
 from omnistage_operator.controller import Controller
 from omnistage_operator.images import Images
-from omnistage_operator.kinds import CONFIG_MAP, OWNED, PIPELINE, POD, Kind
+from omnistage_operator.installation import Installation, Provider
+from omnistage_operator.kinds import CONFIG_MAP, OWNED, PIPELINE, POD, SCALED_OBJECT, Kind
+from omnistage_operator.scaling.certificate import Identity
+from omnistage_operator.scaling.external_api import ExternalMetrics
+from omnistage_operator.scaling.monitor import ANSWER_SECONDS, Monitor
+from omnistage_operator.scaling.pages import LoadPages
+from omnistage_operator.scaling.provider import Offer, Providers
+from omnistage_operator.work_queue import Key
 
 log = logging.getLogger(__name__)
 
-_WATCHED = (PIPELINE, *OWNED, POD)
+# A watch cannot begin late or outlive its kind, as KEDA may. The HPA that KEDA makes is watched instead.
+_WATCHED = (PIPELINE, *(kind for kind in OWNED if kind != SCALED_OBJECT), POD)
 _CRD_SECONDS = 30
 _STUCK_SECONDS = 600
 
@@ -31,15 +42,28 @@ class CannotStart(Exception):
     pass
 
 
-def run_operator(namespaces: Sequence[str], images: Images, health_port: int | None) -> None:
-    """Until SIGTERM or SIGINT. With no namespaces, it serves them all."""
+@dataclass(frozen=True)
+class Options:
+    namespaces: Sequence[str]
+    """With none, it serves them all."""
+    images: Images
+    installation: Installation
+    provider: Provider | None
+    """With none: KEDA if it is there, and else ours."""
+    http_port: int | None
+    metrics_api: tuple[int, str] | None
+    """The port for the external metrics API, and the ClusterRole with which its APIService goes."""
+
+
+def run_operator(options: Options) -> None:
+    """Until SIGTERM or SIGINT."""
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # a line for every event otherwise
     try:
         api = Api()
     except kubernetes.config.ConfigException as error:
         raise CannotStart(f"no cluster to talk to ({error}); set KUBECONFIG") from None
     _wait_for_crd(api)
-    asyncio.run(_serve(api, namespaces, images, health_port))
+    asyncio.run(_serve(api, options))
 
 
 def _wait_for_crd(api: Api) -> None:
@@ -57,28 +81,44 @@ def _wait_for_crd(api: Api) -> None:
         sleep(0.5)
 
 
-async def _serve(api: Api, namespaces: Sequence[str], images: Images, health_port: int | None) -> None:
-    controller = Controller(api, images)
-    registry = kopf.OperatorRegistry()
-    kopf.on.login(registry=registry)(_log_in)
-    for kind in _WATCHED:
-        _watch(registry, kind, controller)
-    probes = web.AppRunner(_probes(controller), access_log=None)
-    await probes.setup()
-    if health_port is not None:
-        await web.TCPSite(probes, port=health_port).start()
-    log.info("watching %s", ", ".join(namespaces) or "all namespaces")
-    try:
+async def _serve(api: Api, options: Options) -> None:
+    monitors: dict[Key, Monitor] = {}
+    async with AsyncExitStack() as stack:
+        offer = None
+        if options.metrics_api:
+            port, owner = options.metrics_api
+            identity = Identity(f"{options.installation.service}.{options.installation.namespace}.svc")
+            offer = Offer(ExternalMetrics(monitors, identity, port), owner)
+            stack.push_async_callback(offer.server.close)
+        providers = Providers(api, options.provider, options.installation, options.namespaces, offer)
+        await providers.choose()  # before the first pass, which would otherwise swap every autoscaler
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS),
+            auto_decompress=False,
+        )
+        await stack.enter_async_context(session)
+        controller = Controller(api, options.images, providers, monitors, session)
+        stack.push_async_callback(controller.close)
+        stack.callback(asyncio.create_task(providers.run(controller.notice_all)).cancel)
+        pages = web.AppRunner(_pages(controller, monitors), access_log=None)
+        await pages.setup()
+        stack.push_async_callback(pages.cleanup)
+        if options.http_port is not None:
+            await web.TCPSite(pages, port=options.http_port).start()
+
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry)(_log_in)
+        for kind in _WATCHED:
+            _watch(registry, kind, controller)
+        log.info("watching %s", ", ".join(options.namespaces) or "all namespaces")
         await kopf.operator(
             registry=registry,
             settings=_settings(),
             standalone=True,
-            clusterwide=not namespaces,
-            namespaces=namespaces,
+            clusterwide=not options.namespaces,
+            namespaces=options.namespaces,
         )
-    finally:
-        await controller.queue.close()
-        await probes.cleanup()
 
 
 def _log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
@@ -87,7 +127,7 @@ def _log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
 
 def _watch(registry: kopf.OperatorRegistry, kind: Kind, controller: Controller) -> None:
     async def notice(**arguments: Any) -> None:
-        controller.notice(kind, dict(arguments["meta"]))
+        controller.notice(kind, arguments["event"]["object"], arguments["type"] == "DELETED")
 
     kopf.on.event(kind.group, kind.version, kind.plural, id=kind.plural, registry=registry)(notice)
 
@@ -110,12 +150,12 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-def _probes(controller: Controller) -> web.Application:
+def _pages(controller: Controller, monitors: dict[Key, Monitor]) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         if (seconds := controller.queue.longest_pass_seconds) > _STUCK_SECONDS:
             return web.Response(status=503, text=f"a pass has run for {seconds:.0f} s\n")
         return web.Response(text="ok\n")
 
     app = web.Application()
-    app.router.add_get("/healthz", healthz)
+    app.add_routes([web.get("/healthz", healthz), *LoadPages(monitors).routes])
     return app

@@ -1,31 +1,43 @@
 """Which of a pipeline's objects can go."""
 
-from omnistage_operator.kinds import CONFIG_MAP, Object, title_of
-from omnistage_operator.observed import Observed, stage_of, stages_needed_by
+from omnistage_operator.kinds import AUTOSCALERS, CONFIG_MAP, DEPLOYMENT, SERVICE, Object, kind_of, title_of
+from omnistage_operator.observed import Observed, is_leaving, layout_of, selected_by, stage_of
 
 
 def leftovers(rendered: list[Object], observed: Observed) -> list[Object]:
     """Objects that the spec no longer asks for."""
     wanted = {title_of(obj) for obj in rendered}
-    return [obj for obj in observed.owned if title_of(obj) not in wanted]
+    return [obj for obj in observed.owned if title_of(obj) not in wanted and not is_leaving(obj)]
 
 
 def prunable(rendered: list[Object], observed: Observed) -> list[Object]:
     """Leftovers that no gateway routes to and no pod mounts, counting pods that drain or are yet to be."""
-    templates = list(observed.templates_in_use())
-    routed = {stage for template in templates for stage in stages_needed_by(template)}
+    routed = {selected_by(obj)[0] for obj in rendered if obj["kind"] == SERVICE.name and layout_of(obj)}
     mounted = {
         volume["configMap"].get("name")
-        for template in templates
+        for template in observed.templates_in_use()
         for volume in template["spec"].get("volumes", [])
         if "configMap" in volume
     }
-    staying = {stage_of(obj) for obj in rendered}
+    staying = _stages_with_pods(rendered)
 
     def is_used(obj: Object) -> bool:
         if obj["kind"] == CONFIG_MAP.name:
             return obj["metadata"]["name"] in mounted
-        return stage_of(obj) in routed - staying
+        return obj["kind"] != SERVICE.name and stage_of(obj) in routed - staying
 
-    unused = (obj for obj in leftovers(rendered, observed) if not is_used(obj))
-    return [obj for obj in unused if not obj["metadata"].get("deletionTimestamp")]
+    return [obj for obj in leftovers(rendered, observed) if not is_used(obj)]
+
+
+def dismissed_autoscalers(rendered: list[Object], observed: Observed) -> list[Object]:
+    """Those of Deployments that stay. They must go before another takes up the count, or the two fight."""
+    staying = _stages_with_pods(rendered)
+    return [
+        obj
+        for obj in leftovers(rendered, observed)
+        if kind_of(obj) in AUTOSCALERS and stage_of(obj) in staying
+    ]
+
+
+def _stages_with_pods(rendered: list[Object]) -> set[str]:
+    return {stage_of(obj) for obj in rendered if obj["kind"] == DEPLOYMENT.name}

@@ -14,12 +14,32 @@ from omnistage_operator.api import Api, ApiError
 from omnistage_operator.apply import Applier
 from omnistage_operator.events import News, condition_news, event
 from omnistage_operator.images import Images
-from omnistage_operator.kinds import CONFIG_MAP, OWNED, PIPELINE, POD, REPLICA_SET, Object, title_of
+from omnistage_operator.installation import Installation
+from omnistage_operator.kinds import (
+    AUTOSCALER,
+    CONFIG_MAP,
+    OWNED,
+    PIPELINE,
+    POD,
+    REPLICA_SET,
+    SCALED_OBJECT,
+    Object,
+    title_of,
+)
 from omnistage_operator.names import pipeline_selector, secret_name
-from omnistage_operator.observed import Observed, is_controlled_by
-from omnistage_operator.problems import Problem
-from omnistage_operator.prune import prunable
+from omnistage_operator.observed import (
+    Observed,
+    Reports,
+    condition_of,
+    is_controlled_by,
+    is_leaving,
+    stage_of,
+)
+from omnistage_operator.problems import Problem, problems_of
+from omnistage_operator.prune import dismissed_autoscalers, prunable
 from omnistage_operator.render import render
+from omnistage_operator.render.layout import is_switching, layout_for
+from omnistage_operator.scaling.fleet import Fleet
 from omnistage_operator.secret import ensure_secret
 from omnistage_operator.status import status_of
 
@@ -29,6 +49,8 @@ RESYNC_SECONDS = 300
 """A settled pipeline is looked at this often, in case a watch missed something."""
 BLOCKED_SECONDS = 15
 """What blocks a pipeline may be nothing that we watch, such as a quota or someone else's object."""
+WAITING_SECONDS = 5
+"""Some things call for action only once they have lasted, and no event says when that is."""
 
 
 class Reconciler:
@@ -39,47 +61,72 @@ class Reconciler:
         self._applier = Applier(api)
         self.code_names: frozenset[str] = frozenset()
         """The user's ConfigMaps whose edits call for a pass."""
+        self.fleet = Fleet()
 
-    def run(self) -> float | None:
+    def run(self, installation: Installation, reports: Reports) -> float | None:
         """Returns the seconds until the next pass, or None if the pipeline is gone."""
         document = self._api.get(PIPELINE, self._namespace, self._name)
         if document is None or document["metadata"].get("deletionTimestamp"):
             return None
-        observed, refusal = self._observe(document["metadata"]["uid"]), None
+        observed, refusal = self._observe(document, installation, reports), None
+        self.fleet, runtime = Fleet.of(observed), {}
         try:
-            observed = self._converge(document, observed)
+            pipeline = _parse(document)
+            if not is_switching(layout_for(pipeline), observed):
+                observed = self._converge(document, pipeline, observed, installation)
+                runtime = {"runtime": self._images.runtime_of(pipeline).manifest()}
         except Problem as problem:
             refusal = problem
-        status = status_of(document, observed, refusal, _now())
+        status = status_of(document, observed, refusal, _now(), installation.trouble) | runtime
         if status != document.get("status"):
             self._api.set_status(document, status)
             for news in condition_news(document, status):
                 self._announce(document, news)
-        return BLOCKED_SECONDS if refusal and refusal.reason != "InvalidSpec" else RESYNC_SECONDS
+        if refusal and refusal.reason != "InvalidSpec":
+            return BLOCKED_SECONDS
+        return WAITING_SECONDS if _is_waiting(observed) else RESYNC_SECONDS
 
-    def _observe(self, uid: str) -> Observed:
+    def _observe(self, document: Object, installation: Installation, reports: Reports) -> Observed:
         # Owners before what they make, so that a pod made meanwhile is never of a template that we missed.
+        kinds = [kind for kind in OWNED if kind != SCALED_OBJECT or installation.has_keda]
         found = {
             kind: self._api.find(kind, self._namespace, pipeline_selector(self._name))
-            for kind in (*OWNED, REPLICA_SET, POD)
+            for kind in (*kinds, REPLICA_SET, POD)
         }
-        owned = [obj for kind in OWNED for obj in found[kind] if is_controlled_by(obj, uid)]
+        uid = document["metadata"]["uid"]
+        owned = [obj for kind in kinds for obj in found[kind] if is_controlled_by(obj, uid)]
         replica_sets = _made_by(owned, found[REPLICA_SET])
         # A pod that drains has outlived its ReplicaSet if its Deployment is gone, and still needs its files.
         pods = _made_by(replica_sets, found[POD])
-        pods += [pod for pod in found[POD] if pod["metadata"].get("deletionTimestamp") and pod not in pods]
-        return Observed(owned, replica_sets, pods)
+        pods += [pod for pod in found[POD] if is_leaving(pod) and pod not in pods]
+        return Observed(
+            owned,
+            replica_sets,
+            pods,
+            autoscalers=found[AUTOSCALER],
+            reports=reports,
+            was_ready=condition_of(document, "Ready").get("status") == "True",
+            now=datetime.now(UTC),
+        )
 
-    def _converge(self, document: Object, observed: Observed) -> Observed:
+    def _converge(
+        self, document: Object, pipeline: OmniPipeline, observed: Observed, installation: Installation
+    ) -> Observed:
         """Returns what the cluster holds afterwards."""
-        try:
-            pipeline = parse_pipeline(document)
-        except InvalidPipeline as error:
-            raise Problem("InvalidSpec", str(error)) from None
-        rendered = render(pipeline, replace(observed, code=self._code(pipeline)), self._images)
-        written = self._applier.apply(rendered, observed.owned)
+        _check_triggers(pipeline, installation)
+        rendered = render(pipeline, replace(observed, code=self._code(pipeline)), self._images, installation)
+        dismissed = dismissed_autoscalers(rendered, observed)
+        # KEDA refuses even the trial of a ScaledObject while another HPA has its target.
+        taken_over = {stage_of(obj) for obj in rendered if obj["kind"] == SCALED_OBJECT.name}
+        for obj in dismissed:
+            if stage_of(obj) in taken_over:
+                self._api.delete(obj)
+        changes = self._applier.plan(rendered, observed.owned)
         if ensure_secret(self._api, pipeline, observed):
             self._announce(document, News("SecretCreated", f"secret/{secret_name(pipeline.name)}"))
+        for obj in dismissed:
+            self._api.delete(obj)
+        written = self._applier.write(changes)
         if written:
             self._announce(document, News("Applied", ", ".join(map(title_of, written))))
         pruned = prunable(rendered, observed)
@@ -115,6 +162,31 @@ class Reconciler:
             self._api.create(event(document, news, _now()))
         except ApiError as error:
             log.warning("%s/%s: could not record an Event: %s", self._namespace, self._name, error)
+
+
+def _parse(document: Object) -> OmniPipeline:
+    try:
+        return parse_pipeline(document)
+    except InvalidPipeline as error:
+        raise Problem("InvalidSpec", str(error)) from None
+
+
+def _check_triggers(pipeline: OmniPipeline, installation: Installation) -> None:
+    counts = {f"stage {stage.name!r}": stage.autoscaling for stage in pipeline.stages}
+    for who, scaling in (counts | {"the gateway": pipeline.spec.gateway.autoscaling}).items():
+        if scaling and scaling.triggers and installation.provider != "keda":
+            cause = f"only KEDA has triggers, and this cluster's provider is {installation.provider}"
+            raise Problem(
+                "InvalidSpec", f"{who}, autoscaling.triggers: {cause}; remove them, or install KEDA"
+            )
+
+
+def _is_waiting(observed: Observed) -> bool:
+    is_blind = (
+        condition_of(obj, "ScalingActive").get("reason", "").startswith("Failed")
+        for obj in observed.autoscalers
+    )
+    return any(is_blind) or any(problem for pod in observed.pods for problem in problems_of(pod))
 
 
 def _made_by(owners: list[Object], objects: list[Object]) -> list[Object]:

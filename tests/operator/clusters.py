@@ -4,6 +4,7 @@ from copy import deepcopy
 
 from omnistage.spec.parse import parse_pipeline
 from omnistage_operator.images import Images
+from omnistage_operator.installation import Installation
 from omnistage_operator.observed import Observed, stage_of
 from omnistage_operator.render import render
 
@@ -23,8 +24,10 @@ def document(*names, name="p", spec=None, **last):
     }
 
 
-def rendered(document, observed=None, images=None):
-    return render(parse_pipeline(document), observed or Observed(), images or Images())
+def rendered(document, observed=None, images=None, installation=None):
+    return render(
+        parse_pipeline(document), observed or Observed(), images or Images(), installation or Installation()
+    )
 
 
 def find(objects, kind, stage):

@@ -39,7 +39,7 @@ def test_the_crd_is_the_generated_one_and_outlives_the_release():
 
 
 def test_the_operator_may_write_what_it_owns_and_read_no_secret():
-    (role,) = template("ClusterRole")
+    (role,) = template("ClusterRole", autoscaling={"provider": "external"})
     rights = {
         (resource, verb) for rule in role["rules"] for resource in rule["resources"] for verb in rule["verbs"]
     }
@@ -49,26 +49,34 @@ def test_the_operator_may_write_what_it_owns_and_read_no_secret():
 
 
 def test_with_named_namespaces_it_has_no_rights_elsewhere():
-    assert template("ClusterRole", watchNamespaces=["a", "1"]) == []
+    assert template("ClusterRole", watchNamespaces=["a", "1"], autoscaling={"provider": "keda"}) == []
+    (for_metrics,) = template("ClusterRole", watchNamespaces=["a", "1"])
+    assert all(len(rule["resourceNames"]) == 1 for rule in for_metrics["rules"])
     bindings = template("RoleBinding", watchNamespaces=["a", "1"])
     assert [binding["metadata"]["namespace"] for binding in bindings] == ["a", "1"]
 
 
 def test_values_reach_the_operators_command():
     images = {"registry": "r.example:5000/o", "pullPolicy": "Never", "pullSecrets": ["key"]}
+    images["digests"] = {"operator": f"sha256:{'1' * 64}", "gateway": f"sha256:{'2' * 64}"}
     (deployment,) = template(
         "Deployment", images=images, watchNamespaces=["a"], operator={"nodeSelector": {"a": "1"}}
     )
     pod = deployment["spec"]["template"]["spec"]
     assert pod["nodeSelector"] == {"a": "1"}
-    assert pod["containers"][0]["image"] == f"r.example:5000/o/operator:{__version__}"
+    assert pod["containers"][0]["image"] == f"r.example:5000/o/operator:{__version__}@sha256:{'1' * 64}"
     assert operator.make_context("operator", pod["containers"][0]["command"][2:]).params == {
         "registry": "r.example:5000/o",
         "tag": __version__,
         "pull_policy": "Never",
         "pull_secrets": ("key",),
         "namespaces": ("a",),
+        "digests": {"gateway": f"sha256:{'2' * 64}"},
         "health_port": 8000,
+        "provider": "auto",
+        "metrics_api": (8443, "omnistage:default:123:metrics-api"),
+        "operator_namespace": "default",
+        "operator_service": "123-operator",
     }
 
 
@@ -78,6 +86,8 @@ def test_values_reach_the_operators_command():
         ({"image": {}}, "image"),
         ({"images": {"pullPolicy": "always"}}, "pullPolicy"),
         ({"images": {"tag": 1.10}}, "tag"),
+        ({"images": {"digests": {"gateway": "latest"}}}, "gateway"),
+        ({"autoscaling": {"provider": "hpa"}}, "provider"),
     ],
 )
 def test_the_schema_refuses_a_slip(values, word):

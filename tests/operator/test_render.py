@@ -55,7 +55,7 @@ def test_a_gpu_stage_gets_a_limit_a_selector_tolerations_and_shared_memory():
         "requests": {"cpu": "0.5"},
     }
     assert pod["nodeSelector"] == {"pool": "big"}
-    assert [item["key"] for item in pod["tolerations"]] == ["nvidia.com/gpu", "nvidia.com/mig-1g.10gb"]
+    assert [item["key"] for item in pod["tolerations"]] == ["nvidia.com/gpu", "nvidia.com/mig-1g.10gb", "sku"]
     assert {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}} in pod["volumes"]
     assert not {"tolerations", "nodeSelector"} & set(pod_spec(objects, "cpu"))
 
@@ -68,6 +68,7 @@ def test_a_gpu_stage_gets_a_limit_a_selector_tolerations_and_shared_memory():
         ({"python": None, "vllm": {"model": "m"}}, "r.example/o/worker-vllm-cpu:7"),
         ({"python": None, "vllm": {"model": "m"}, "gpu": {}}, "r.example/o/worker-vllm:7"),
         ({"image": "mine:1"}, "mine:1"),
+        ({"spec": {"runtimeVersion": "6"}}, "r.example/o/worker-python:6"),
     ],
 )
 def test_the_image_follows_the_engine_and_the_gpu(fields, image):
@@ -109,6 +110,8 @@ def test_a_senseless_pod_template_is_left_for_the_api_server_to_refuse(junk):
     ("edit", "deployments"),
     [
         ({"replicas": 5}, set()),
+        ({"autoscaling": {"maxReplicas": 5}, "rollout": {"maxSurge": 2}}, set()),
+        ({"spec": {"networkPolicy": {"enabled": True}}}, set()),
         ({"params": {"temperature": 0}}, {"p-b"}),
         ({"inputs": ["a", "request"]}, {"p-gateway"}),
         ({"spec": {"servedModelNames": ["other"]}}, {"p-gateway"}),

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from omnistage_operator.events import condition_news
-from omnistage_operator.observed import Observed
+from omnistage_operator.observed import Observed, Reports
 from omnistage_operator.problems import Problem
 from omnistage_operator.status import status_of
 from tests.operator.clusters import document, pod_of, rendered, running
@@ -9,6 +11,7 @@ from tests.operator.clusters import document, pod_of, rendered, running
 PIPELINE = document("z", "a")
 OBJECTS = rendered(PIPELINE)
 THEN, NOW = "2030-01-01T00:00:00Z", "2030-01-02T00:00:00Z"
+GATED = "SetupError: cannot load the model 'm': it is gated; give a token in HF_TOKEN"
 CYCLE = Problem("InvalidSpec", "the inputs form a cycle")
 
 
@@ -48,7 +51,11 @@ def test_a_refused_spec_is_ready_only_if_an_earlier_one_serves():
 
 
 def test_a_removed_stage_that_still_runs_keeps_the_pipeline_progressing():
-    assert summary(running(OBJECTS), pipeline=document("z"))[1] == "True Pruning"
+    shorter = rendered(document("z"))
+    draining = pod_of(OBJECTS, "gateway")
+    draining["metadata"]["deletionTimestamp"] = THEN
+    observed = Observed(shorter, pods=[*running(shorter).pods, draining])
+    assert summary(observed, pipeline=document("z"))[1] == "True Pruning"
 
 
 def test_no_replicas_is_not_ready():
@@ -71,6 +78,16 @@ def test_no_replicas_is_not_ready():
             "no secret",
         ),
         (container(state={"terminated": {"reason": "OOMKilled"}}), "OutOfMemory", "resources.limits.memory"),
+        (
+            container(state={"terminated": {"message": "OutOfMemoryError: CUDA out of memory."}}),
+            "OutOfMemory",
+            "CUDA out of memory",
+        ),
+        (
+            container(state={"terminated": {"message": GATED}}),
+            "ModelUnavailable",
+            "stage 'a': cannot load the model 'm': it is gated; give a token in `hubTokenSecretRef`",
+        ),
         (
             container(
                 state={"running": {}}, lastState={"terminated": {"exitCode": 1, "message": "a\nfatal\n"}}
@@ -100,3 +117,31 @@ def test_a_change_moves_only_its_own_transition_time_and_is_news():
     status = status_of(before, with_a(), None, NOW)
     assert [condition["lastTransitionTime"] for condition in status["conditions"]] == [NOW, NOW, THEN]
     assert [(news.reason, news.is_warning) for news in condition_news(before, status)] == [("NotReady", True)]
+
+
+def test_a_stage_that_wakes_from_zero_is_ready_unless_it_fails_or_has_never_served():
+    pipeline = document("a", autoscaling={"minReplicas": 0, "maxReplicas": 2})
+    objects = rendered(pipeline)
+
+    def ready(*pods, was_ready=True):
+        observed = Observed(objects, pods=[pod_of(objects, "gateway"), *pods], was_ready=was_ready)
+        return summary(observed, pipeline=pipeline)[0]
+
+    assert ready(pod_of(objects, "a", ready=False)) == "True Serving"
+    assert ready(pod_of(objects, "a", ready=False), was_ready=False) == "False Starting"
+    assert (
+        ready(pod_of(objects, "a", False, **container(state={"terminated": {"exitCode": 1}})))
+        == "False Crashing"
+    )
+
+
+def test_sleeping_replicas_are_shown_and_silence_matters_only_to_an_autoscaled_stage():
+    reports = Reports(sleeping={"a": 1}, silent={"a": "pod x is silent"})
+    status = status_of(PIPELINE, replace(running(OBJECTS), reports=reports), None, NOW)
+    assert [(row.get("sleepingReplicas"), row.get("reason")) for row in status["stages"]] == [
+        (None, None),
+        (1, None),
+    ]
+    scaled = document("a", autoscaling={"maxReplicas": 2})
+    observed = replace(running(rendered(scaled)), reports=reports)
+    assert summary(observed, pipeline=scaled) == ["True Serving", "False Complete", "True MetricsMissing"]

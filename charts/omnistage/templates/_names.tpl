@@ -21,3 +21,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
 {{- end }}
+
+{{- define "omnistage.metricsRoleName" -}}
+{{ include "omnistage.roleName" . }}:metrics-api
+{{- end }}
+
+{{- define "omnistage.servesMetricsApi" -}}
+{{ if has .Values.autoscaling.provider (list "auto" "builtin") }}true{{ end }}
+{{- end }}

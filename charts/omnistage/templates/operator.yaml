@@ -38,7 +38,7 @@ spec:
       {{- end }}
       containers:
         - name: operator
-          image: "{{ trimSuffix "/" .Values.images.registry }}/operator:{{ include "omnistage.tag" . }}"
+          image: "{{ trimSuffix "/" .Values.images.registry }}/operator:{{ include "omnistage.tag" . }}{{ with .Values.images.digests.operator }}@{{ . }}{{ end }}"
           imagePullPolicy: {{ .Values.images.pullPolicy }}
           command:
             - omnistage
@@ -50,6 +50,17 @@ spec:
             {{- range .Values.images.pullSecrets }}
             - --pull-secret={{ . }}
             {{- end }}
+            {{- range $image, $digest := omit .Values.images.digests "operator" }}
+            - "--digest={{ $image }}={{ $digest }}"
+            {{- end }}
+            - "--operator-namespace={{ .Release.Namespace }}"
+            - "--operator-service={{ include "omnistage.name" . }}"
+            - --provider={{ .Values.autoscaling.provider }}
+            {{- if include "omnistage.servesMetricsApi" . }}
+            - --metrics-api
+            - "8443"
+            - {{ include "omnistage.metricsRoleName" . | quote }}
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
@@ -59,6 +70,7 @@ spec:
             - {name: USER, value: omnistage}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: metrics-api, containerPort: 8443}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

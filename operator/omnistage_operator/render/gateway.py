@@ -13,36 +13,34 @@ from omnistage.spec.configs import (
 from omnistage.spec.merge import merge
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage_operator.images import Images
-from omnistage_operator.kinds import (
-    CONFIG_MAP,
-    DEPLOYMENT,
-    SERVICE,
-    Object,
-)
+from omnistage_operator.kinds import CONFIG_MAP, DEPLOYMENT, SERVICE, Object
 from omnistage_operator.names import (
     CONTROL_TOKEN_KEY,
+    LAYOUT_LABEL,
     STAGES_ANNOTATION,
     STREAM_SECRET_KEY,
+    layout_selector,
     object_name,
-    pipeline_selector,
     secret_name,
     stage_labels,
 )
-from omnistage_operator.observed import Observed, revision_of, stage_of
+from omnistage_operator.observed import Observed, layout_of, revision_of, stage_of
 from omnistage_operator.render.objects import config_map, deployment, identity, owned
 from omnistage_operator.render.pods import CONFIG_FOLDER, CONFIG_VOLUME, from_secret, pod_template
+from omnistage_operator.render.rollout import must_make_room, wanted_replicas
 
 _FILE = "gateway.json"
 _KEYS_FOLDER = "/var/run/omnistage/api-keys"
 
 
 def gateway_objects(
-    pipeline: OmniPipeline, stages: list[Object], observed: Observed, images: Images
-) -> list[Object]:
+    pipeline: OmniPipeline, layout: str, stages: list[Object], observed: Observed, images: Images
+) -> tuple[Object, list[Object]]:
+    """Its Deployment, and the other objects that it needs."""
     gateway = pipeline.spec.gateway
-    settings = _settings(pipeline, stages, observed)
+    layout, settings = _routing(pipeline, layout, stages, observed)
     config = config_map(pipeline, GATEWAY, {"data": {_FILE: settings}})
-    arguments = ["--config", f"{CONFIG_FOLDER}/{_FILE}", "--selector", pipeline_selector(pipeline.name)]
+    arguments = ["--config", f"{CONFIG_FOLDER}/{_FILE}", "--selector", layout_selector(pipeline.name, layout)]
     container: Object = {
         "name": "gateway",
         "image": images.gateway,
@@ -55,50 +53,47 @@ def gateway_objects(
     }
     pod: Object = {"serviceAccountName": object_name(pipeline.name, GATEWAY)}
     if keys := gateway.api_keys_secret_ref:
-        source = {"secretName": keys.name, "items": [{"key": keys.key, "path": "keys"}] if keys.key else None}
-        pod["volumes"] = [
-            {"name": "api-keys", "secret": {key: value for key, value in source.items() if value}}
-        ]
+        items = {"items": [{"key": keys.key, "path": "keys"}]} if keys.key else {}
+        pod["volumes"] = [{"name": "api-keys", "secret": {"secretName": keys.name, **items}}]
         container["volumeMounts"] = [{"name": "api-keys", "mountPath": _KEYS_FOLDER, "readOnly": True}]
         container["env"].append({"name": API_KEYS_VARIABLE, "value": _KEYS_FOLDER})
     nodes = json.loads(settings)["graph"]["nodes"]
     needed = ",".join(name for node in nodes for name in (node["name"], *node.get("members", ())))
     template = merge(
-        pod_template(gateway, config, images, container, pod),
-        {"metadata": {"annotations": {STAGES_ANNOTATION: needed}}},
+        pod_template(pipeline, GATEWAY, gateway, config, images, container, pod),
+        {"metadata": {"labels": {LAYOUT_LABEL: layout}, "annotations": {STAGES_ANNOTATION: needed}}},
     )
-    return [
-        config,
-        *identity(pipeline, GATEWAY),
-        _service(pipeline),
-        deployment(pipeline, GATEWAY, gateway.replicas, template),
-    ]
+    return deployment(pipeline, GATEWAY, template), [config, *identity(pipeline, GATEWAY), _service(pipeline)]
 
 
-def _settings(pipeline: OmniPipeline, stages: list[Object], observed: Observed) -> str:
-    """A gateway that serves keeps its graph until every stage of the new one has a ready, up-to-date pod."""
-    wanted, running = GatewayConfig.of(pipeline).to_json(), _running_settings(observed)
-    if (
-        not running
-        or not observed.is_serving()
-        or json.loads(running)["graph"] == json.loads(wanted)["graph"]
-    ):
+def _routing(
+    pipeline: OmniPipeline, layout: str, stages: list[Object], observed: Observed
+) -> tuple[str, str]:
+    """A gateway that serves keeps its layout and settings until the new layout can take its load."""
+    wanted, running = (layout, GatewayConfig.of(pipeline).to_json()), _running(observed)
+    if not running or running[0] == layout or not observed.is_serving():
         return wanted
-    deployments = (obj for obj in stages if obj["kind"] == DEPLOYMENT.name and obj["spec"]["replicas"])
+    waits = {stage.name: stage.rollout.wait_seconds for stage in pipeline.stages}
+    deployments = (obj for obj in stages if obj["kind"] == DEPLOYMENT.name)
     return (
-        wanted
-        if all(observed.ready_pods(stage_of(obj), revision_of(obj)) for obj in deployments)
-        else running
+        wanted if all(_can_take_over(obj, waits[stage_of(obj)], observed) for obj in deployments) else running
     )
 
 
-def _running_settings(observed: Observed) -> str | None:
+def _can_take_over(deployment: Object, wait_seconds: int, observed: Observed) -> bool:
+    stage = stage_of(deployment)
+    new = len(observed.ready_pods(stage, revision_of(deployment)))
+    old = 0 if must_make_room(deployment, wait_seconds, observed) else len(observed.ready_pods(stage)) - new
+    return new >= min(wanted_replicas(deployment, observed), max(1, old))
+
+
+def _running(observed: Observed) -> tuple[str, str] | None:
     if live := observed.deployment(GATEWAY):
-        for volume in live["spec"]["template"]["spec"].get("volumes", []):
+        template = live["spec"]["template"]
+        for volume in template["spec"].get("volumes", []):
             config = observed.named(CONFIG_MAP, volume.get("configMap", {}).get("name", ""))
-            if volume["name"] == CONFIG_VOLUME and config:
-                settings: str | None = config.get("data", {}).get(_FILE)
-                return settings
+            if volume["name"] == CONFIG_VOLUME and config and _FILE in config.get("data", {}):
+                return layout_of(template), config["data"][_FILE]
     return None
 
 
@@ -109,11 +104,7 @@ def _service(pipeline: OmniPipeline) -> Object:
         ports.append(
             {"name": "grpc", "port": GRPC_PORT, "targetPort": "grpc", "appProtocol": "kubernetes.io/h2c"}
         )
-    spec = {
-        "type": service.type,
-        "selector": stage_labels(pipeline.name, GATEWAY),
-        "ports": ports,
-    }
+    spec = {"type": service.type, "selector": stage_labels(pipeline.name, GATEWAY), "ports": ports}
     obj = owned(SERVICE, pipeline, GATEWAY, spec=spec)
     if service.annotations:
         obj["metadata"]["annotations"] = service.annotations

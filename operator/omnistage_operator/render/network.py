@@ -4,12 +4,16 @@ from omnistage.spec.base import GATEWAY, PIPELINE_LABEL, REQUEST, STAGE_LABEL, K
 from omnistage.spec.configs import HTTP_PORT, STREAM_PORT
 from omnistage.spec.graph import Graph, build_graph
 from omnistage.spec.pipeline import OmniPipeline
+from omnistage.spec.placement import pod_mates
 from omnistage_operator.kinds import NETWORK_POLICY, Object
 from omnistage_operator.names import pipeline_label, stage_labels
+from omnistage_operator.observed import Observed
 from omnistage_operator.render.objects import owned
 
 
-def network_policies(pipeline: OmniPipeline, operator_namespace: str) -> list[Object]:
+def network_policies(
+    pipeline: OmniPipeline, operator_namespace: str, has_older_layout: bool, observed: Observed
+) -> list[Object]:
     """None for the gateway, which is the pipeline's front door."""
     if not pipeline.spec.network_policy.enabled:
         return []
@@ -17,23 +21,42 @@ def network_policies(pipeline: OmniPipeline, operator_namespace: str) -> list[Ob
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "omnistage-operator"}},
     }
+    readers = readers_of(build_graph(pipeline))
+    hosts = {stage.name: stage.colocate_with or stage.name for stage in pipeline.stages}
     policies = []
-    for stage, readers in readers_of(build_graph(pipeline)).items():
-        peers = {
-            "matchLabels": {PIPELINE_LABEL: pipeline_label(pipeline.name)},
-            "matchExpressions": [{"key": STAGE_LABEL, "operator": "In", "values": sorted(readers)}],
-        }
+    for host in (stage for stage in pipeline.stages if not stage.colocate_with):
+        mates = pod_mates(host, pipeline.stages)
+        rules: list[Object] = []
+        for place, stage in enumerate(mates):
+            names = sorted({hosts.get(reader, reader) for reader in readers[stage.name]})
+            peers = {
+                "matchLabels": {PIPELINE_LABEL: pipeline_label(pipeline.name)},
+                "matchExpressions": [{"key": STAGE_LABEL, "operator": "In", "values": names}],
+            }
+            rules.append({"from": [{"podSelector": peers}], "ports": [_port(STREAM_PORT + place)]})
+        rules.append({"from": [operator], "ports": [_port(HTTP_PORT + place) for place in range(len(mates))]})
+        if has_older_layout and (live := observed.of_stage(NETWORK_POLICY, host.name)):
+            rules += [
+                rule for rule in live["spec"].get("ingress", []) if _is_edge(rule) and rule not in rules
+            ]
         spec = {
-            "podSelector": {"matchLabels": stage_labels(pipeline.name, stage)},
+            "podSelector": {"matchLabels": stage_labels(pipeline.name, host.name)},
             "policyTypes": ["Ingress"],
-            "ingress": [
-                {"from": [{"podSelector": peers}], "ports": [{"port": STREAM_PORT}]},
-                {"from": [operator], "ports": [{"port": HTTP_PORT}]},
-                *pipeline.spec.network_policy.extra_ingress,
-            ],
+            "ingress": rules + pipeline.spec.network_policy.extra_ingress,
         }
-        policies.append(owned(NETWORK_POLICY, pipeline, stage, spec=spec))
+        policies.append(owned(NETWORK_POLICY, pipeline, host.name, spec=spec))
     return policies
+
+
+def _port(number: int) -> Object:
+    return {"port": number, "protocol": "TCP"}
+
+
+def _is_edge(rule: Object) -> bool:
+    match rule:
+        case {"from": [{"podSelector": {"matchLabels": labels, "matchExpressions": [{"key": key}]}}]}:
+            return PIPELINE_LABEL in labels and key == STAGE_LABEL
+    return False
 
 
 def readers_of(graph: Graph) -> dict[str, set[str]]:

@@ -31,15 +31,13 @@ def config_map(pipeline: OmniPipeline, stage: str, content: Object) -> Object:
     return obj
 
 
-def deployment(pipeline: OmniPipeline, stage: str, replicas: int, template: Object) -> Object:
+def deployment(pipeline: OmniPipeline, stage: str, template: Object) -> Object:
+    """Without its count and its strategy."""
     selector = stage_labels(pipeline.name, stage)
     revision = {REVISION_LABEL: digest(template)}
     ours = {"labels": selector | revision, "annotations": {PIPELINE_ANNOTATION: pipeline.name}}
     spec = {
-        "replicas": replicas,
         "selector": {"matchLabels": selector},
-        # Surge first: a revision that never gets ready then takes nothing from the one that serves.
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}},
         "progressDeadlineSeconds": 3600,
         "revisionHistoryLimit": 1,
         "template": merge(template, {"metadata": ours}),

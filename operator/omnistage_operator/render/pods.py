@@ -1,10 +1,13 @@
 """What all our pods share: they fit the `restricted` Pod Security Standard, on a read-only root."""
 
+from omnistage.spec.base import REVISION_LABEL
 from omnistage.spec.configs import HTTP_PORT
 from omnistage.spec.merge import merge
+from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.pods import PodFields, Resources
 from omnistage_operator.images import Images
 from omnistage_operator.kinds import Object
+from omnistage_operator.names import stage_labels
 
 CONFIG_FOLDER = "/etc/omnistage"
 CONFIG_VOLUME = "config"
@@ -14,7 +17,15 @@ _EXIT_SECONDS = 15
 _DAY = 86_400
 
 
-def pod_template(fields: PodFields, config: Object, images: Images, container: Object, pod: Object) -> Object:
+def pod_template(
+    pipeline: OmniPipeline,
+    stage: str,
+    fields: PodFields,
+    config: Object,
+    images: Images,
+    container: Object,
+    pod: Object,
+) -> Object:
     """`container` and `pod` are laid over the shared parts, and the user's `podTemplate` over it all."""
     base = {
         "name": container["name"],
@@ -53,6 +64,7 @@ def pod_template(fields: PodFields, config: Object, images: Images, container: O
             {"name": CONFIG_VOLUME, "configMap": {"name": config["metadata"]["name"]}},
             {"name": "tmp", "emptyDir": {}},
         ],
+        "topologySpreadConstraints": [_spread(pipeline, stage)],
         "imagePullSecrets": [{"name": name} for name in images.pull_secrets] or None,
     }
     template: Object = merge({"spec": merge(spec, pod)}, fields.pod_template or {})
@@ -61,6 +73,17 @@ def pod_template(fields: PodFields, config: Object, images: Images, container: O
 
 def from_secret(variable: str, secret: str, key: str) -> Object:
     return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+
+
+def _spread(pipeline: OmniPipeline, stage: str) -> Object:
+    """A wish, never a demand: a GPU is too rare to pass over for being on the wrong node."""
+    return {
+        "topologyKey": "kubernetes.io/hostname",
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": stage_labels(pipeline.name, stage)},
+        "matchLabelKeys": [REVISION_LABEL],
+    }
 
 
 def _probe(path: str, period: int, failures: int) -> Object:

@@ -1,4 +1,6 @@
-"""A stage's configuration, Service and Deployment."""
+"""A stage's pods, and what they mount. Colocated stages share one container, and so its GPUs."""
+
+from collections.abc import Sequence
 
 from omnistage.spec.conductors import members_of
 from omnistage.spec.configs import HTTP_PORT, SECRET_VARIABLE, STREAM_PORT, STREAM_PORT_NAME, WorkerConfig
@@ -7,20 +9,21 @@ from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.pods import Gpu
 from omnistage.spec.stage import Stage
 from omnistage_operator.images import Images
-from omnistage_operator.kinds import SERVICE, Object
+from omnistage_operator.kinds import Object
 from omnistage_operator.names import (
+    GUESTS_ANNOTATION,
     STREAM_SECRET_KEY,
+    layout_selector,
     object_name,
-    pipeline_selector,
     secret_name,
-    stage_labels,
 )
 from omnistage_operator.observed import Observed
-from omnistage_operator.render.objects import config_map, deployment, identity, owned
+from omnistage_operator.render.objects import config_map, deployment, identity
 from omnistage_operator.render.pods import CONFIG_FOLDER, USER_ID, from_secret, pod_template
 
 CODE_FOLDER = "/opt/omnistage/code"
 MODELS_FOLDER = "/models"
+_PROBE_PORT = 8100
 _SHM_GIB_PER_GPU = 4
 _ENV = {
     "HOME": "/cache",
@@ -30,64 +33,91 @@ _ENV = {
 }
 
 
-def stage_objects(pipeline: OmniPipeline, stage: Stage, observed: Observed, images: Images) -> list[Object]:
-    settings = WorkerConfig.of(pipeline, stage).to_json()
-    config = config_map(pipeline, stage.name, {"data": {"worker.json": settings}})
-    objects = [config, _service(pipeline, stage)]
-    container, pod = _container(pipeline, stage, images), _pod(stage)
-    if stage.vllm_omni and stage.is_conductor:
-        objects += identity(pipeline, stage.name)
+def stage_objects(
+    pipeline: OmniPipeline, mates: Sequence[Stage], layout: str, observed: Observed, images: Images
+) -> tuple[Object, list[Object]]:
+    """The Deployment of `mates[0]`, and the objects that its pods need."""
+    host = mates[0]
+    files = {f"worker{_suffix(n)}.json": WorkerConfig.of(pipeline, s).to_json() for n, s in enumerate(mates)}
+    config = config_map(pipeline, host.name, {"data": files})
+    objects = [config]
+    container, pod = _container(pipeline, mates, images), _pod(host)
+    command = container["command"]
+    for file in files:
+        command += ["--config", f"{CONFIG_FOLDER}/{file}"]
+    for place, stage in enumerate(mates):
+        if stage.python and stage.python.config_map_ref:
+            name = stage.python.config_map_ref.name
+            # Pods mount a copy: an edit then rolls the stage, and a broken edit never reaches the old pods.
+            if source := observed.code.get(name):
+                content = {key: source[key] for key in ("data", "binaryData") if source.get(key)}
+                copy = config_map(pipeline, host.name, content)
+                objects += [] if copy in objects else [copy]
+                name = copy["metadata"]["name"]
+            volume, folder = f"code{_suffix(place)}", CODE_FOLDER + _suffix(place)
+            command += ["--code", *([str(place)] if len(mates) > 1 else []), folder]
+            container["volumeMounts"].append({"name": volume, "mountPath": folder, "readOnly": True})
+            pod["volumes"].append({"name": volume, "configMap": {"name": name}})
+    if any(stage.is_conductor for stage in mates):
+        objects += identity(pipeline, host.name)
         pod |= {
-            "serviceAccountName": object_name(pipeline.name, stage.name),
+            "serviceAccountName": object_name(pipeline.name, host.name),
             "automountServiceAccountToken": True,
         }
-        container["command"] += ["--selector", pipeline_selector(pipeline.name)]
-        container["image"] = stage.image or images.worker(
-            members_of(stage.vllm_omni.model, pipeline.stages)[0]
-        )
-    if stage.python and stage.python.config_map_ref:
-        name = stage.python.config_map_ref.name
-        # Pods mount a copy: an edit then rolls the stage, and a broken edit never reaches the old pods.
-        if source := observed.code.get(name):
-            files = {key: source[key] for key in ("data", "binaryData") if source.get(key)}
-            objects.append(config_map(pipeline, stage.name, files))
-            name = objects[-1]["metadata"]["name"]
-        container["command"] += ["--code", CODE_FOLDER]
-        container["volumeMounts"].append({"name": "code", "mountPath": CODE_FOLDER, "readOnly": True})
-        pod["volumes"].append({"name": "code", "configMap": {"name": name}})
+        command += ["--selector", layout_selector(pipeline.name, layout)]
     if cache := pipeline.spec.model_cache:
         claim = {"claimName": cache.claim_name, "readOnly": cache.read_only}
         pod["volumes"].append({"name": "models", "persistentVolumeClaim": claim})
         pod["securityContext"] = {"fsGroup": USER_ID, "fsGroupChangePolicy": "OnRootMismatch"}
         mount = {"name": "models", "mountPath": MODELS_FOLDER, "readOnly": cache.read_only}
         container["volumeMounts"].append(mount)
-    if stage.gpu:
-        container["resources"] = {"limits": {stage.gpu.resource: str(stage.gpu.count)}}
-        pod |= _placement(stage.gpu)
-    template = pod_template(stage, config, images, container, pod)
-    return [*objects, deployment(pipeline, stage.name, stage.replicas, template)]
+    if host.gpu:
+        container["resources"] = {"limits": {host.gpu.resource: str(host.gpu.count)}}
+        pod |= _placement(host.gpu)
+    fields = host.model_copy(update={"drain_seconds": max(stage.drain_seconds for stage in mates)})
+    template = pod_template(pipeline, host.name, fields, config, images, container, pod)
+    if guests := ",".join(stage.name for stage in mates[1:]):
+        template = merge(template, {"metadata": {"annotations": {GUESTS_ANNOTATION: guests}}})
+    return deployment(pipeline, host.name, template), objects
 
 
-def _container(pipeline: OmniPipeline, stage: Stage, images: Images) -> Object:
+def _suffix(place: int) -> str:
+    return f"-{place}" if place else ""
+
+
+def _container(pipeline: OmniPipeline, mates: Sequence[Stage], images: Images) -> Object:
+    host = mates[0]
+    if host.vllm_omni and host.is_conductor and not host.image:  # it loads the code that its members do
+        host = host.model_copy(update={"image": members_of(host.vllm_omni.model, pipeline.stages)[0].image})
+    container: Object = {
+        "name": "worker",
+        "image": images.worker([host, *mates[1:]]),
+        "command": ["omnistage", "worker"],
+        "env": merge(_env(pipeline), [variable.manifest() for s in mates for variable in s.env], "env"),
+        "ports": [
+            {"name": name + _suffix(place), "containerPort": port + place}
+            for place in range(len(mates))
+            for name, port in (("http", HTTP_PORT), (STREAM_PORT_NAME, STREAM_PORT))
+        ],
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "cache", "mountPath": "/cache"}],
+    }
+    if len(mates) > 1:
+        container["command"] = ["omnistage", "workers", "--probe-port", str(_PROBE_PORT)]
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            container[probe] = {"httpGet": {"port": _PROBE_PORT}}
+    return container
+
+
+def _env(pipeline: OmniPipeline) -> list[Object]:
     values = dict(_ENV)
     if (cache := pipeline.spec.model_cache) and cache.read_only:
         values |= {"HF_HUB_CACHE": f"{MODELS_FOLDER}/huggingface/hub", "HF_HUB_OFFLINE": "1"}
     elif cache:
         values["HF_HOME"] = f"{MODELS_FOLDER}/huggingface"
-    env = [{"name": name, "value": value} for name, value in values.items()]
+    env: list[Object] = [{"name": name, "value": value} for name, value in values.items()]
     if token := pipeline.spec.hub_token_secret_ref:
         env.append(from_secret("HF_TOKEN", token.name, token.key or "token"))
-    env.append(from_secret(SECRET_VARIABLE, secret_name(pipeline.name), STREAM_SECRET_KEY))
-    return {
-        "name": "worker",
-        "image": images.worker(stage),
-        "command": ["omnistage", "worker", "--config", f"{CONFIG_FOLDER}/worker.json"],
-        "env": merge(env, [variable.manifest() for variable in stage.env], "env"),
-        "ports": [
-            {"name": STREAM_PORT_NAME, "containerPort": STREAM_PORT},
-        ],
-        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "cache", "mountPath": "/cache"}],
-    }
+    return [*env, from_secret(SECRET_VARIABLE, secret_name(pipeline.name), STREAM_SECRET_KEY)]
 
 
 def _pod(stage: Stage) -> Object:
@@ -106,17 +136,6 @@ def _placement(gpu: Gpu) -> Object:
     """The limit alone keeps the pod on GPU nodes. No node label is common to all clouds, so we add none."""
     # A node that offers MIG slices is still tainted with the vendor's plain resource name.
     taints = sorted({gpu.resource, f"{gpu.resource.partition('/')[0]}/gpu"})
-    return {
-        "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taints],
-        "nodeSelector": gpu.node_selector or None,
-    }
-
-
-def _service(pipeline: OmniPipeline, stage: Stage) -> Object:
-    """Headless: it exists for its EndpointSlices, which inherit its labels."""
-    ports = [
-        {"name": STREAM_PORT_NAME, "port": STREAM_PORT, "appProtocol": "tcp"},
-        {"name": "http", "port": HTTP_PORT, "appProtocol": "http"},
-    ]
-    spec = {"clusterIP": "None", "selector": stage_labels(pipeline.name, stage.name), "ports": ports}
-    return owned(SERVICE, pipeline, stage.name, spec=spec)
+    tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taints]
+    tolerations.append({"key": "sku", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"})  # AKS
+    return {"tolerations": tolerations, "nodeSelector": gpu.node_selector or None}

@@ -1,8 +1,9 @@
 """The commands that make Kubernetes objects."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -10,6 +11,25 @@ from omnistage.cli.arguments import content_of, file_option, pipelines_in, requi
 from omnistage.logs import configure_logging
 from omnistage.spec.files import read_objects
 from omnistage.version import __version__
+from omnistage_operator.images import NAMES, Images
+from omnistage_operator.installation import OPERATOR_NAMESPACE, OPERATOR_SERVICE, Installation, Provider
+
+_PROVIDERS = ["builtin", "keda", "external"]
+_NO_SECRET = """\
+# The operator also generates the Secret {name}, which is never printed. Without the operator, run:
+#   kubectl create secret generic {name} \\
+#     --from-literal=stream-secret=$(openssl rand -hex 32) \\
+#     --from-literal=control-token=$(openssl rand -hex 32)
+"""
+
+
+def _digests(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    digests = {name: digest for name, _, digest in (value.partition("=") for value in values)}
+    for name, digest in digests.items():
+        if name not in NAMES or not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+            raise click.BadParameter(f"write IMAGE=sha256:<64 hex digits>, for one of {', '.join(NAMES)}")
+    return digests
+
 
 _IMAGE_OPTIONS = (
     click.option("--registry", default="omnistage", show_default=True, help="Where our images are."),
@@ -22,6 +42,18 @@ _IMAGE_OPTIONS = (
         help="When nodes pull an image.",
     ),
     click.option("--pull-secret", "pull_secrets", multiple=True, help="An image pull Secret. Repeatable."),
+    click.option(
+        "--digest",
+        "digests",
+        multiple=True,
+        metavar="IMAGE=DIGEST",
+        callback=_digests,
+        help="Pins one of our images at that tag, as in gateway=sha256:... Repeatable.",
+    ),
+    click.option(
+        "--operator-namespace", default=OPERATOR_NAMESPACE, show_default=True, help="Where it runs."
+    ),
+    click.option("--operator-service", default=OPERATOR_SERVICE, show_default=True, help="In front of it."),
 )
 
 
@@ -33,19 +65,24 @@ def _image_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @file_option
+@click.option("--provider", type=click.Choice(_PROVIDERS), default="builtin", help="Of autoscaling metrics.")
 @_image_options
-def render(file: Path, **images: Any) -> None:
+def render(
+    file: Path, provider: Provider, operator_namespace: str, operator_service: str, **images: Any
+) -> None:
     """Print the objects that the operator would apply."""
-    from omnistage_operator.images import Images
+    from omnistage_operator.names import secret_name
     from omnistage_operator.observed import Observed
     from omnistage_operator.render import render as render_objects
     from omnistage_operator.yaml_text import to_yaml
 
     content = content_of(file)
+    installation = Installation(provider, operator_namespace, operator_service, has_keda=provider == "keda")
     objects = []
     for pipeline in pipelines_in(file, content):
         code = _config_maps(read_objects(content), pipeline.metadata.namespace)
-        objects += render_objects(pipeline, Observed(code=code), Images(**images))
+        objects += render_objects(pipeline, Observed(code=code), Images(**images), installation)
+        click.echo(_NO_SECRET.format(name=secret_name(pipeline.name)), nl=False)
     click.echo(to_yaml(objects), nl=False)
 
 
@@ -62,16 +99,40 @@ def _config_maps(documents: list[Any], namespace: str | None) -> dict[str, Any]:
 
 @click.command()
 @click.option("-n", "--namespace", "namespaces", multiple=True, help="Serve only these. Default: all.")
-@click.option("--health-port", type=click.IntRange(1, 65_535), help="Serve /healthz on this port.")
+@click.option(
+    "--health-port", type=click.IntRange(1, 65_535), help="Serve /healthz and /metrics on this port."
+)
+@click.option(
+    "--provider",
+    type=click.Choice(["auto", *_PROVIDERS]),
+    default="auto",
+    show_default=True,
+    help="Of autoscaling metrics. `auto` is KEDA if it is there, and else `builtin`.",
+)
+@click.option(
+    "--metrics-api",
+    type=(click.IntRange(1, 65_535), str),
+    metavar="PORT CLUSTERROLE",
+    help="Serve the external metrics API on this port, under an APIService that this role owns.",
+)
 @_image_options
-def operator(namespaces: tuple[str, ...], health_port: int | None, **images: Any) -> None:
+def operator(
+    namespaces: tuple[str, ...],
+    health_port: int | None,
+    provider: Provider | Literal["auto"],
+    metrics_api: tuple[int, str] | None,
+    operator_namespace: str,
+    operator_service: str,
+    **images: Any,
+) -> None:
     """Run the operator, in its pod or from a kubeconfig."""
-    require_extra("operator", "kopf", "kubernetes")
-    from omnistage_operator.images import Images
-    from omnistage_operator.process import CannotStart, run_operator
+    require_extra("operator", "kopf", "kubernetes", "cryptography")
+    from omnistage_operator.process import CannotStart, Options, run_operator
 
     configure_logging()
+    installation = Installation(namespace=operator_namespace, service=operator_service)
+    asked = None if provider == "auto" else provider
     try:
-        run_operator(namespaces, Images(**images), health_port)
+        run_operator(Options(namespaces, Images(**images), installation, asked, health_port, metrics_api))
     except CannotStart as error:
         raise click.ClickException(str(error)) from None

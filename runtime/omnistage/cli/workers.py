@@ -33,7 +33,9 @@ def workers(
 ) -> None:
     """Run one replica each of several stages, which share a container's GPUs."""
     configure_logging()
-    options = [[f"--config={config}", *([f"--selector={selector}"] if selector else [])] for config in configs]
+    options = [
+        [f"--config={config}", *([f"--selector={selector}"] if selector else [])] for config in configs
+    ]
     for place, folder in folders:
         options[place].append(f"--code={folder}")
     sys.exit(asyncio.run(Colocated(options).run(probe_port)))

@@ -34,8 +34,8 @@ def pod_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
         if stage.colocate_with:
             yield from _guest_faults(written, stage, pipeline, at)
             continue
-        if is_none(stage.rollout.max_surge) and is_none(stage.rollout.max_unavailable):
-            yield Fault((*at, "rollout"), "no pod could be replaced; raise maxSurge or maxUnavailable")
+        if is_none(stage.rollout.max_surge) and is_none(stage.rollout.max_unavailable or 0):
+            yield Fault((*at, "rollout"), "with no surge, an old pod must go first; set maxUnavailable: 1")
         if stage.gpu and len(mates := pod_mates(stage, pipeline.stages)) > 1:
             yield from _memory_faults(mates, at)
 
@@ -57,8 +57,8 @@ def _gpu_faults(stage: Stage, at: Path) -> Iterator[Fault]:
     flags = flags_of(stage) or {}
     if not stage.gpu or (used := gpus_used(flags)) is None:
         return
-    # A guest may use some of its host's GPUs, and other kinds of parallelism may use the rest.
-    has_other_uses = stage.colocate_with or any("parallel" in flag for flag in flags.keys() - PARALLEL_FLAGS)
+    # A guest may use some of its host's GPUs, and a diffusion model's own parallelism may use the rest.
+    has_other_uses = stage.colocate_with or (stage.vllm_omni and "parallel-config" in flags)
     if used > stage.gpu.count or (used < stage.gpu.count and not has_other_uses):
         given = " and ".join(f"{flag} {flags[flag]}" for flag in PARALLEL_FLAGS if flag in flags)
         message = f"with {given} the model uses {used} of them, but gpu.count is {stage.gpu.count}"

@@ -7,6 +7,7 @@ from typing import Any
 from omnistage.spec.base import REQUEST, RESERVED_NAMES
 from omnistage.spec.faults import Fault, Path, suggest
 from omnistage.spec.graph import OUTPUT_KIND, ROLES, ROUTE_KINDS, build_graph
+from omnistage.spec.omni_rules import omni_faults
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.pod_rules import pod_faults
 from omnistage.spec.stage import ENGINES
@@ -72,6 +73,9 @@ def _edge_faults(written: dict[int, dict[str, Any]], named: dict[str, int]) -> I
 def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
     """What a well-formed graph can still get wrong: stages that could never run or be heard."""
     yield from pod_faults(pipeline)
+    if faults := list(omni_faults(pipeline)):
+        yield from faults
+        return
     graph = build_graph(pipeline)
     place = {stage.name: index for index, stage in enumerate(pipeline.stages)}
     ends = [node.name for node in graph.outputs.values()]
@@ -92,6 +96,7 @@ def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
         if gives not in graph.by_name[graph.node_of(span.to)].produces:
             yield Fault((*path, "to"), f"stage {span.to!r} yields no {gives}")
 
+    yield from _split_faults(pipeline)
     heard = {node.name for node in graph.upstream(ends)}
     for node in graph.nodes:
         index = place[next(iter(node.members), node.name)]
@@ -103,3 +108,19 @@ def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
                 yield Fault(_at(index, "output"), f"this engine yields {yields}, not {output}")
         if node.name not in heard:
             yield Fault(_at(index), "nothing reads this stage; give it an `output` or list it in `inputs`")
+
+
+def _split_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
+    """Only the later parts of the same model can use what a `prefill` or `encode` stage makes."""
+    readers = {"prefill": ("decode",), "encode": ("prefill", "decode")}
+    parts = {stage.name: stage.vllm for stage in pipeline.stages if stage.vllm}
+    for index, stage in enumerate(pipeline.spec.stages):
+        for place, name in enumerate(stage.inputs):
+            if not (part := parts.get(name)) or part.role not in readers:
+                continue
+            if not stage.vllm or stage.vllm.role not in readers[part.role]:
+                message = f"stage {name!r} has `role: {part.role}`; its reader needs `vllm.role: decode`"
+                yield Fault(_at(index, "inputs", place), message)
+            elif stage.vllm.model != part.model:
+                message = f"stage {name!r} runs {part.model!r}; both sides of a split need the same model"
+                yield Fault(_at(index, "vllm", "model"), message)

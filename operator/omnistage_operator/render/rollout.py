@@ -1,0 +1,71 @@
+"""How many of a Deployment's pods may be extra, or away."""
+
+from omnistage.spec.merge import merge
+from omnistage.spec.pipeline import OmniPipeline
+from omnistage.spec.scaling import Rollout, is_none, pods_in
+from omnistage_operator.kinds import DISRUPTION_BUDGET, Object
+from omnistage_operator.names import stage_labels
+from omnistage_operator.observed import Observed, condition_of, replicas_of, revision_of, stage_of
+from omnistage_operator.problems import lacks_room, problems_of
+from omnistage_operator.render.objects import owned
+
+_NEVER = 2**31 - 1
+
+
+def with_strategy(deployment: Object, rollout: Rollout | None, is_held: bool, observed: Observed) -> Object:
+    """Surge first: a revision that never gets ready then takes nothing from the one that serves."""
+    rollout = rollout or Rollout()
+    unavailable: int | str = 0
+    if is_none(rollout.max_surge) and not is_held:
+        unavailable = rollout.max_unavailable or 1
+    elif must_make_room(deployment, rollout.wait_seconds, observed):
+        replicas = wanted_replicas(deployment, observed)
+        allowed = min(1, replicas - 1) if rollout.max_unavailable is None else rollout.max_unavailable
+        unavailable = max(0, pods_in(allowed, replicas))
+    rolling = {"maxSurge": "100%" if is_held else rollout.max_surge, "maxUnavailable": unavailable}
+    spec: Object = {"strategy": {"type": "RollingUpdate", "rollingUpdate": rolling}}
+    # An old pod goes when a new one has been ready for `minReadySeconds`. So both sets stay, in full.
+    spec |= {"minReadySeconds": _NEVER - 1, "progressDeadlineSeconds": _NEVER} if is_held else {}
+    merged: Object = merge(deployment, {"spec": spec})
+    return merged
+
+
+def wanted_replicas(deployment: Object, observed: Observed) -> int:
+    """Of a rendered Deployment, which leaves the count out if an HPA has it."""
+    live = observed.deployment(stage_of(deployment))
+    return replicas_of(live if live and "replicas" not in deployment["spec"] else deployment)
+
+
+def must_make_room(deployment: Object, wait_seconds: int, observed: Observed) -> bool:
+    """From when a new pod has waited in vain for a node, until that rollout's last old pod has gone."""
+    stage, revision = stage_of(deployment), revision_of(deployment)
+    live, pods = observed.deployment(stage), observed.pods_of(stage)
+    if not live or revision_of(live) != revision or all(revision_of(pod) == revision for pod in pods):
+        return False
+    if not is_none(live["spec"]["strategy"].get("rollingUpdate", {}).get("maxUnavailable", 0)):
+        return True
+    return any(
+        lacks_room(pod)
+        and observed.seconds_since(condition_of(pod, "PodScheduled").get("lastTransitionTime"))
+        >= wait_seconds
+        for pod in pods
+        if revision_of(pod) == revision
+    )
+
+
+def disruption_budget(
+    pipeline: OmniPipeline, stage: str, rollout: Rollout | None, observed: Observed
+) -> Object:
+    """One pod at a time, even the only one. A replacement that cannot run must not hold up a node's drain."""
+    is_stuck = any(
+        observed.seconds_since(pod["metadata"].get("creationTimestamp"))
+        >= (rollout or Rollout()).wait_seconds
+        and any(problems_of(pod))
+        for pod in observed.pods_of(stage)
+    )
+    spec = {
+        "selector": {"matchLabels": stage_labels(pipeline.name, stage)},
+        "maxUnavailable": "100%" if is_stuck else 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return owned(DISRUPTION_BUDGET, pipeline, stage, spec=spec)

@@ -1,0 +1,1 @@
+"""From what pods report to how many of them run."""

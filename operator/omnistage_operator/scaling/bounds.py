@@ -1,0 +1,30 @@
+"""How a Deployment scales. It is written on the Deployment, so that it holds while a new spec is refused."""
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from omnistage.spec.base import GROUP, Model
+from omnistage_operator.kinds import Object
+
+BOUNDS_ANNOTATION = f"{GROUP}/autoscaling"
+METRIC = "omnistage_stage_queue_depth"
+
+
+class Bounds(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    least: int
+    most: int
+    idle: int
+    """Seconds."""
+    targets: dict[str, float]
+    """The queue depth for each replica, of each stage in the pod."""
+    conductors: list[str] = Field(default_factory=list)
+    """Through which gateways need those stages, and know nothing of the stages themselves."""
+
+
+def bounds_of(deployment: Object | None) -> Bounds | None:
+    text = deployment and deployment["metadata"].get("annotations", {}).get(BOUNDS_ANNOTATION)
+    try:
+        return Bounds.model_validate_json(text) if text else None
+    except ValidationError:  # edited by hand, and about to be put back
+        return None

@@ -1,0 +1,53 @@
+"""What there is to scale in a pipeline, and whom to ask about it."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from omnistage_operator.kinds import DEPLOYMENT, Object
+from omnistage_operator.observed import Observed, replicas_of, revision_of, stage_of, stages_run_by
+from omnistage_operator.scaling.bounds import Bounds, bounds_of
+from omnistage_operator.scaling.depth import Source, sources_in
+
+
+@dataclass(frozen=True)
+class Workload:
+    deployment: Object
+    """Only what names it."""
+    stages: list[str]
+    replicas: int
+    bounds: Bounds | None
+    is_rolling: bool
+
+    @property
+    def may_stop(self) -> bool:
+        return self.bounds is not None and not self.bounds.least
+
+
+@dataclass(frozen=True)
+class Fleet:
+    workloads: list[Workload] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, observed: Observed) -> Self:
+        workloads = []
+        for obj in observed.all(DEPLOYMENT):
+            metadata = {key: obj["metadata"][key] for key in ("name", "namespace")}
+            workloads.append(
+                Workload(
+                    {"kind": DEPLOYMENT.name, "metadata": metadata},
+                    stages_run_by(obj["spec"]["template"]),
+                    replicas_of(obj),
+                    bounds_of(obj),
+                    any(revision_of(pod) != revision_of(obj) for pod in observed.pods_of(stage_of(obj))),
+                )
+            )
+        return cls(workloads, sources_in(observed.pods))
+
+    @property
+    def stages(self) -> list[str]:
+        return [stage for workload in self.workloads for stage in workload.stages]
+
+    @property
+    def conducted(self) -> dict[str, list[str]]:
+        return {stage: w.bounds.conductors for w in self.workloads if w.bounds for stage in w.stages}

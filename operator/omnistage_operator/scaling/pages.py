@@ -1,0 +1,52 @@
+"""Queue depths over plain HTTP: for Prometheus, and for KEDA's `metrics-api` scaler."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from omnistage_operator.names import pipeline_label
+from omnistage_operator.scaling.bounds import METRIC
+from omnistage_operator.scaling.monitor import Monitor, Unknown
+from omnistage_operator.work_queue import Key
+
+
+class LoadPages(Collector):
+    def __init__(self, monitors: Mapping[Key, Monitor]) -> None:
+        self._monitors = monitors
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self.routes = [
+            web.get("/metrics", self._scrape),
+            web.get("/load/{namespace}/{pipeline}/{stage}", self._load),
+        ]
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        meaning = "Requests that wait for the stage or that it computes. Absent while a ready pod is silent."
+        family = GaugeMetricFamily(METRIC, meaning, labels=["namespace", "pipeline", "stage"])
+        for (namespace, pipeline), monitor in self._monitors.items():
+            for stage in monitor.loads:
+                with suppress(Unknown):
+                    family.add_metric([namespace, pipeline_label(pipeline), stage], monitor.depth(stage))
+        yield family
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
+    async def _load(self, request: web.Request) -> web.Response:
+        namespace, pipeline, stage = (request.match_info[part] for part in ("namespace", "pipeline", "stage"))
+        if not (monitor := self._monitors.get((namespace, pipeline))):
+            return web.json_response({"error": "no such pipeline"}, status=404)
+        try:
+            depth = monitor.depth(stage)
+        except Unknown as error:
+            return web.json_response({"error": str(error)}, status=503)
+        return web.json_response(
+            {"queueDepth": round(depth, 3), "wanted": int(monitor.wanted.get(stage, True))}
+        )
