@@ -10,6 +10,7 @@ import httpx
 import pytest
 from websockets import ConnectionClosed, InvalidStatus, connect
 
+from omnistage.gateway.realtime import outbox
 from omnistage.spec.configs import API_KEYS_VARIABLE
 from tests.realtime.talking import connected, message, silence, speech, text_of
 from tests.running import up, wait_for
@@ -180,3 +181,17 @@ async def test_a_model_that_hears_for_itself_gets_the_audio():
             assert text_of(await talk.done()) == "You said: <audio>"
             earlier = (await talk.seen_by_think())["messages"][0]["content"]
             assert earlier[0]["input_audio"]["format"] == "wav"
+
+
+async def test_a_client_that_stops_reading_holds_up_its_answer_and_is_then_given_up(monkeypatch):
+    class Deaf:
+        async def send_frame(self, data, kind):
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(outbox, "STALL_SECONDS", 0.01)
+    events = outbox.Outbox()
+    events.send("response.output_audio.delta", delta="A" * outbox.ROOM_BYTES)
+    room = asyncio.create_task(events.below(outbox.ROOM_BYTES))
+    with pytest.raises(TimeoutError):
+        await events.write_to(Deaf())
+    assert room.cancel()

@@ -16,8 +16,8 @@ from omnistage.gateway.realtime.session import MAX_SECONDS, Session
 from omnistage.gateway.voices import VOICES
 from omnistage.routing.failure import Failure
 
-MAX_CONNECTIONS = 256
-"""For one gateway. Each takes 3 MB and, while audio comes in, about 0.5% of a core."""
+MAX_CONNECTIONS = 128
+"""For one gateway, whose one core also detects the turns of all that send audio."""
 MAX_EVENT_BYTES = 21 << 20
 """OpenAI's 15 MiB of audio, as base64."""
 CONNECTIONS = web.AppKey("realtime_connections", set[object])

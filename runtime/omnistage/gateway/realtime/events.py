@@ -18,7 +18,7 @@ class Content(Fields):
     audio: str | None = None
     transcript: str | None = None
     image_url: str | None = None
-    detail: Literal["auto"] | None = None
+    detail: Literal["auto", "low", "high"] | None = None
 
 
 class _NewItem(Fields, tag_field="type", kw_only=True):

@@ -27,6 +27,7 @@ class Part:
     type: str
     text: str | None = None
     """For audio, its transcript. For a picture, its data: URL."""
+    detail: str | None = None
     audio: Audio | None = None
     transcribing: asyncio.Task[None] | None = None
     failure: Failure | None = None
@@ -142,7 +143,7 @@ async def _part_from(content: Content, format_: Format, param: str) -> Part:
         if not content.image_url or not content.image_url.startswith("data:"):
             raise invalid(f"{param}.image_url", "must be a data: URL", "url_not_allowed")
         await media_in.decoded(media_in.decode_image, content.image_url, f"{param}.image_url")
-        return Part(content.type, content.image_url)
+        return Part(content.type, content.image_url, content.detail)
     # A spoken turn may come as its transcript alone, as a client has it when it reconnects.
     key = "transcript" if content.type.endswith("audio") else "text"
     if (text := getattr(content, key)) is None:

@@ -61,7 +61,7 @@ def _add(messages: list[Fields], role: str, parts: list[Fields]) -> Fields:
 
 def _content(part: Part, is_new: bool) -> Fields | None:
     if part.type == "input_image":
-        return {"type": "image_url", "image_url": {"url": part.text}}
+        return {"type": "image_url", "image_url": {"url": part.text, "detail": part.detail or "auto"}}
     if part.audio and (is_new or part.text is None):
         return {"type": "input_audio", "input_audio": {"data": _wav(part.audio), "format": "wav"}}
     return {"type": "text", "text": said} if (said := part.said).strip() else None
