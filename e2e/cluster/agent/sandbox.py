@@ -5,7 +5,7 @@ import json
 import os
 import signal
 from asyncio.subprocess import DEVNULL, Process
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -109,7 +109,8 @@ def _arguments(launch: Launch) -> Iterator[str]:
     yield from ("--dev", "/dev", "--proc", "/proc", "--ro-bind", "/sys", "/sys", "--dir", "/tmp")
 
     covered = {*launch.mounts, *_KERNEL}
-    steps = [step for entry in launch.image.files.items() for step in _image_steps(*entry, covered)]
+    parts = launch.image.files
+    steps = [step for at in parts for step in _image_steps(at, parts[at], covered | _below(at, parts))]
     steps += [("--bind", mount.source, target) for target, mount in launch.mounts.items()]
     # Parents first, whether image or volume: a checkout under /tmp must lie on top of a volume there.
     for flag, source, target in sorted(steps, key=lambda step: len(step[2].parts)):
@@ -134,9 +135,14 @@ def _image_steps(
     if target in covered:
         return
     if source.is_symlink():
-        yield "--symlink", source.readlink(), target
-    elif source.is_dir() and any(path.is_relative_to(target) for path in covered):
+        if not _below(target, covered):  # or else it becomes a plain folder, as /var/run does
+            yield "--symlink", source.readlink(), target
+    elif source.is_dir() and _below(target, covered):
         for entry in source.iterdir():
             yield from _image_steps(target / entry.name, entry, covered)
     else:
         yield "--ro-bind", source, target
+
+
+def _below(folder: PurePosixPath, paths: Iterable[PurePosixPath]) -> set[PurePosixPath]:
+    return {path for path in paths if folder in path.parents}
