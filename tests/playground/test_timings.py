@@ -33,7 +33,7 @@ def spent(timings, stage, kind):
 def test_a_stage_s_work_is_shown_as_its_own_with_no_gap(toy):
     timings = chat(toy, stage_params={"think": {"seconds": 0.3}}).json()["timings"]
     assert [row["stage"] for row in timings["stages"]] == ["gateway", "think", "speak"]
-    assert spent(timings, "think", "computing") > 0
+    assert spent(timings, "think", "computing") > 290, "it slept for 300 ms"
     for row in timings["stages"][1:]:
         assert all(one["end_ms"] == next_["start_ms"] for one, next_ in pairwise(row["spans"]))
         assert 0 <= row["spans"][0]["start_ms"] <= row["spans"][-1]["end_ms"] <= timings["total_ms"]

@@ -50,17 +50,18 @@ def _spans(placement: Placement, now: float) -> Iterator[Span]:
     if times.queued is None:
         return
     yield "waiting", times.queued, times.offered or now
-    if times.offered:
-        yield "transfer", times.offered, times.accepted or now
-    if times.accepted is None:
+    if times.offered is None:
         return
     # The stream's end can reach the gateway before the worker's report of it.
     end = (placement.history.reader and placement.history.reader.end) or placement.end
-    at, ended = times.accepted, times.ended or now
+    accepted, ended = times.accepted or now, times.ended or now
     if end is None or not end.computing or placement.retried:
         # A worker tells what it computed only at the end, and only for its own attempt.
-        yield "running", at, ended
+        yield from (("transfer", times.offered, accepted), ("running", accepted, ended))
         return
+    # News of the acceptance can come late, so the worker began no later than its own times allow.
+    at = max(times.offered, min(accepted, ended - end.computing[-1][1]))
+    yield "transfer", times.offered, at
     inputs = (placement.run.placements.get(edge.origin) for edge in placement.step.edges)
     inputs_ended = max((each.times.ended or now for each in inputs if each), default=0)
     work = [(min(at + start, ended), min(at + stop, ended)) for start, stop in end.computing]
