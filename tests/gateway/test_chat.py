@@ -88,7 +88,7 @@ def test_an_answer_can_be_sent_back_as_it_came(client):
 
 def test_the_clients_settings_overlay_the_stages(client):
     extra = {"top_k": 3, "stage_params": {"think": {"mood": "dry"}}, "seed": None}
-    params = shown(client, temperature=0, max_completion_tokens=9, extra_body=extra)["params"]
+    params = shown(client, temperature=0, max_completion_tokens=9.0, extra_body=extra)["params"]
     assert params == {"temperature": 0, "top_p": 0.9, "max_tokens": 9, "top_k": 3, "mood": "dry"}
 
 

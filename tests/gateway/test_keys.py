@@ -11,6 +11,8 @@ from omnistage.spec.configs import API_KEYS_VARIABLE
 from tests.gateway.conftest import KEY
 from tests.running import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def status_with(guarded, key):
     return guarded.http.get("/v1/models", headers={"Authorization": f"Bearer {key}"}).status_code

@@ -10,6 +10,8 @@ from omnistage.gateway.bodies import MAX_BODY_BYTES
 from tests.gateway.media import film, image_part, picture, tone
 from tests.running import wait_for
 
+pytestmark = pytest.mark.slow
+
 CHAT = "/v1/chat/completions"
 
 

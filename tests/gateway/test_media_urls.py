@@ -14,6 +14,8 @@ from omnistage.gateway.media_in import decode_audio
 from omnistage.routing.failure import Failure
 from tests.gateway.media_server import FILES, serving
 
+pytestmark = pytest.mark.slow
+
 
 def look_at(client, *urls):
     messages = [

@@ -9,6 +9,8 @@ import pytest
 
 from tests.gateway.stages import RATE, SAMPLES_A_WORD
 
+pytestmark = pytest.mark.slow
+
 MESSAGES = [{"role": "user", "content": "one two"}]
 
 

@@ -115,8 +115,9 @@ def decode_json(content: bytes, claim: Claim | None = None) -> dict[str, Any]:
 
 def parse(fields: dict[str, Any], shape: type[Body], *, from_form: bool = False) -> Body:
     """A null is a field left unset. An unknown field is refused by name."""
+    given = {name: _whole(value) for name, value in fields.items() if value is not None}
     try:
-        return convert({k: v for k, v in fields.items() if v is not None}, shape, strict=not from_form)
+        return convert(given, shape, strict=not from_form)
     except ValidationError as error:
         message, _, path = str(error).partition(" - at `")
         steps = re.findall(r"\$\.(.*)`", path)
@@ -126,6 +127,11 @@ def parse(fields: dict[str, Any], shape: type[Body], *, from_form: bool = False)
                 raise unsupported(name) from None
             raise invalid(name, "this parameter is required", "missing_required_parameter") from None
         raise invalid(steps[0] if steps else None, message[:200], "invalid_value") from None
+
+
+def _whole(value: Any) -> Any:
+    """JSON does not tell 20.0 from 20, and some languages write every number with a point."""
+    return int(value) if type(value) is float and value.is_integer() and abs(value) <= 2**53 else value
 
 
 def _too_deep() -> Failure:

@@ -102,7 +102,10 @@ def _schemas(model: Schema) -> dict[str, Schema]:
             for name, field in fields.items()
         }
     chat = schemas[ChatBody.__name__]["properties"]
-    chat["messages"]["items"] = _message()
+    from_user = _object(role={"const": "user"}, content={"type": ["string", "array"]})
+    example = [{"role": "user", "content": "Hello"}]
+    chat["messages"] |= {"items": _message(), "contains": from_user, "examples": [example]}
+    chat["response_format"] = _or_null(_object(type=_STRING))
     chat["extra_body"] = _or_null({"type": "object", "description": "More fields, as vLLM-Omni takes them."})
     form = schemas[TranscriptionBody.__name__]
     as_json = dict.fromkeys(JSON_FIELDS, _STRING | {"contentMediaType": _JSON})
