@@ -5,14 +5,17 @@ import math
 import re
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 
 import httpx
 import openai
+import psutil
 import pytest
 import yaml
 
+from e2e.cluster.client import CommandError
 from e2e.cluster.tools import tool
 from e2e.product import (
     CHART,
@@ -64,12 +67,17 @@ def prometheus(folder, jobs, rules):
     config = {"global": {"scrape_interval": "1s"}, "rule_files": ["rules.yaml"], "scrape_configs": jobs}
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     command = [tool("prometheus"), "--web.listen-address=127.0.0.1:0"]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stderr=log) as process:
+    with subprocess.Popen(command, cwd=folder) as process, httpx.Client(timeout=60) as client:
+
+        @cache
+        def port():
+            sockets = psutil.Process(process.pid).net_connections()
+            listening = [socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN]
+            assert listening, "Prometheus has not started"
+            return listening[0]
 
         def query(expression):
-            listening = re.search(r'Listening on".*address=(\S+)', (folder / "log").read_text())
-            assert listening, (folder / "log").read_text()
-            reply = httpx.post(f"http://{listening[1]}/api/v1/query", data={"query": expression})
+            reply = client.post(f"http://127.0.0.1:{port()}/api/v1/query", data={"query": expression})
             assert reply.is_success, reply.text
             return [row for row in reply.json()["data"]["result"] if not math.isnan(float(row["value"][1]))]
 
@@ -107,7 +115,7 @@ def target(url, monitor, pod):
 def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namespace, shipped, tmp_path):
     think = python_stage("think", "Think", output="text", maxConcurrency=1)
     speak = python_stage("speak", "Speak", inputs=["think"], output="audio")
-    limits = {"maxQueuedRequests": 1, "requestTimeoutSeconds": 6}
+    limits = {"maxQueuedRequests": 1, "requestTimeoutSeconds": 8}
     cluster.apply(namespace, code(STAGES), pipeline("watched", think, speak, gateway=limits))
     wait_ready(cluster, namespace, "watched", timeout=180)
     selector = shipped["PodMonitor", f"{RELEASE}-operator"]["spec"]["selector"]["matchLabels"]
@@ -154,20 +162,26 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
                     )
                 )
 
-        def look(during):
-            while True:
-                queries.difference_update([expression for expression in queries if query(expression)])
-                if during.done():
-                    return
+        def answered(subject=""):
+            queries.difference_update([expression for expression in queries if query(expression)])
+            assert not (left := [expression for expression in queries if subject in expression]), left
+            return True
 
-        def trouble():
-            """Speech with gaps, a full queue, a request that times out, and a replica that is lost."""
-            for asking in [clients.submit(ask, "0 0.2 0.2") for _ in range(4)]:
-                asking.result()
+        def crowd():
+            """Speech with gaps, and a full queue."""
+            wait([clients.submit(ask, "0 0.2 0.2") for _ in range(4)])
+            return answered("underruns") and answered('status="429"')
+
+        def outage():
+            """A request whose replica is lost, which then waits for the restart, and times out."""
             slow = clients.submit(ask, "0 30")
-            cluster.wait_for(lambda: query("omnistage_requests_active > 0"), 5)
-            cluster.signal(namespace, pods["think"]["metadata"]["name"], signal.SIGKILL)
-            look(slow)
-            assert not queries, "\n".join(queries)
+            while not wait([slow], 0.3).done:
+                if query('omnistage_worker_slots_busy{stage="think"} > 0'):
+                    with suppress(CommandError):  # it is down already
+                        cluster.signal(namespace, pods["think"]["metadata"]["name"], signal.SIGKILL)
+                with suppress(AssertionError):
+                    answered()
+            return answered()
 
-        cluster.wait_for(lambda: trouble() is None, 240)
+        cluster.wait_for(crowd, 120)
+        cluster.wait_for(outage, 240)

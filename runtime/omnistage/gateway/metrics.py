@@ -47,6 +47,7 @@ class Metrics(Collector):
         self._bytes = counter("edge_bytes", "Bytes read from a stage or from the request.", "source", "stage")
         for stage in router.pools:  # at zero from the start, or `rate` would miss the first
             self._failovers.labels(stage)
+            self._errors.labels(stage, 429)
         router.on_finished = self._observe
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -68,12 +69,15 @@ class Metrics(Collector):
                 seconds = monotonic() - started
                 self.requests.labels(route, status).inc()
                 self.seconds.labels(route).observe(seconds)
+                failure = request.get(FAILURE)
+                if failure and failure.code == "queue_full":  # it never became a run
+                    self._errors.labels(failure.stage, failure.status).inc()
                 if span:
                     span.set_attributes({"http.route": route, "http.response.status_code": status})
                 if status >= 500:
                     tracing.mark_failed(span, str(status))
                 if access.isEnabledFor(level := logging.WARNING if status >= 500 else logging.INFO):
-                    stage = request[FAILURE].stage if FAILURE in request else None
+                    stage = failure.stage if failure else None
                     fields = {"route": route, "status": status, "seconds": round(seconds, 4), "stage": stage}
                     access.log(level, "%s %s %d", request.method, route, status, extra={"fields": fields})
                 request_id.reset(token)
