@@ -7,6 +7,7 @@ from unittest import mock
 
 import psutil
 import pytest
+from prometheus_client import REGISTRY
 
 from omnistage import Request, Text
 from omnistage.engines import vllm
@@ -70,6 +71,9 @@ async def test_flags_apply_aborts_arrive_and_death_is_reported(engine):
     chunks = [chunk async for chunk in engine.generate(counting)]
     assert counting.usage.prompt_tokens == 4
     assert sum(len(chunk.token_ids) for chunk in chunks) == counting.usage.completion_tokens == 2
+
+    labels = {"engine": "0", "model_name": SOURCE.model}
+    await until(lambda: REGISTRY.get_sample_value("vllm:generation_tokens_total", labels) >= 3, 30)
 
     abandoned = engine.generate(request(" four", min_tokens=2000))
     await anext(abandoned)

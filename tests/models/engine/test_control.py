@@ -60,6 +60,18 @@ async def test_new_weights_change_the_answer_and_survive_sleep(engine, tensors, 
     assert (await ask(engine, **prompt)).ids == before.ids
 
 
+async def test_new_weights_reach_an_output_layer_that_is_tied_to_the_embeddings(engine, tensors, tmp_path):
+    (first,) = (await ask(engine, prompt="One, two, three,", max_tokens=1)).ids
+    table = tensors["model.embed_tokens.weight"]
+    table[[first, 4000]] = table[[4000, first]]
+    save_file(tensors, tmp_path / "model.safetensors")
+    try:
+        await engine.update_weights(str(tmp_path))
+        assert (await ask(engine, prompt="One, two, three,", max_tokens=1)).ids == [4000]
+    finally:
+        await engine.update_weights(MODEL)
+
+
 async def test_weights_that_do_not_fit_change_nothing(engine, tensors, tmp_path):
     async def refused(path, message):
         with pytest.raises(RequestError, match=message):

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from prometheus_client import REGISTRY
 from safetensors.torch import load_file
 
 from omnistage import Image, RequestError, Tensors, ToolCall
@@ -131,14 +130,3 @@ async def test_a_bad_setting_is_refused_by_name_and_the_engine_lives(engine, nam
         await ask(engine, logprobs=True, **{name: value})
     assert refused.value.param == name, refused.value
     assert (await ask(engine, max_tokens=1)).text
-
-
-async def test_vllm_s_metrics_are_in_the_default_registry(engine):
-    def generated():
-        samples = [sample for family in REGISTRY.collect() for sample in family.samples]
-        return sum(sample.value for sample in samples if sample.name == "vllm:generation_tokens_total")
-
-    before = generated()
-    await ask(engine, max_tokens=5)
-    await engine.model_info()
-    assert generated() > before

@@ -16,7 +16,7 @@ from omnistage.engines.vllm.deltas import Deltas
 from omnistage.engines.vllm.faults import SetupError, blaming, one_line
 from omnistage.engines.vllm.prompts import Prompt, Prompts
 from omnistage.engines.vllm.resume import Resumption
-from omnistage.engines.vllm.settings import CHAT
+from omnistage.engines.vllm.settings import CHAT, grammar_setting
 from omnistage.engines.vllm.split.handover import Handover
 from omnistage.engines.vllm.split.side import Side
 from omnistage.engines.vllm.steps import Step, logprob_items
@@ -56,6 +56,7 @@ class Chat:
         prompt = await self._prompts.read(request)
         prompt_ids = prompt.ids
         parser, options = self._parser_for(prompt)
+        options["suspect"] = grammar_setting(prompt.settings)
         sampling = self._sampling(prompt)
         deltas = Deltas(parser, prompt.chat, prompt_ids, eager=not sampling.detokenize)
         rendered, generated, resumption = prompt.input, 0, None
@@ -119,7 +120,9 @@ class Chat:
         return parser, {"reasoning_ended": ended, "reasoning_parser_kwargs": kwargs}
 
     def _sampling(self, prompt: Prompt) -> SamplingParams:
-        with blaming(CHAT):
+        if 0 <= self._model.max_logprobs < (prompt.chat.top_logprobs or 0):
+            raise RequestError(f"top_logprobs is {self._model.max_logprobs} at most", param="top_logprobs")
+        with blaming(CHAT, grammar_setting(prompt.settings)):
             wanted, context = prompt.chat.model_dump(include={"max_tokens"}), self._model.max_model_len
             most = get_max_tokens(
                 context, wanted["max_tokens"], len(prompt.ids), self._defaults, self._ceiling

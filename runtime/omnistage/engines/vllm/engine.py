@@ -16,6 +16,7 @@ from omnistage.chunks import Chunk
 from omnistage.engine import Engine, Request, rpc
 from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import SetupError, one_line
+from omnistage.engines.vllm.pil_processors import allow_pil_processors
 from omnistage.engines.vllm.ranks import Ranks
 from omnistage.engines.vllm.resume import is_restorable
 from omnistage.engines.vllm.split.hatch import Hatch
@@ -142,6 +143,7 @@ class VllmEngine(Engine):
         import vllm
 
         unsupported = check_version(vllm.__version__)
+        allow_pil_processors()
         try:
             from omnistage.engines.vllm.flags import parse_flags
             from omnistage.engines.vllm.weights import Weights

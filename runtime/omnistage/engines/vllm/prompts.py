@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from msgspec import json
 from vllm.engine.protocol import EngineClient
-from vllm.entrypoints.chat_utils import load_chat_template
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import EngineInput, tokens_input
@@ -24,8 +23,13 @@ from omnistage.engines.vllm.embeddings import Embeddings
 from omnistage.engines.vllm.faults import blaming, too_long
 from omnistage.engines.vllm.inputs import Inputs, read_inputs
 from omnistage.engines.vllm.pictures import MOST_PICTURES
-from omnistage.engines.vllm.settings import CHAT, checked_settings
+from omnistage.engines.vllm.settings import CHAT, checked_settings, grammar_setting
 from omnistage.engines.vllm.special_tokens import SpecialTokens
+
+try:
+    from vllm.renderers.chat_utils import load_chat_template
+except ModuleNotFoundError:  # vLLM 0.30
+    from vllm.entrypoints.chat_utils import load_chat_template
 
 
 @dataclass
@@ -72,7 +76,7 @@ class Prompts:
     async def read(self, request: Request) -> Prompt:
         settings = checked_settings(request.params, CHAT)
         own = {name: value for name, value in settings.items() if name not in ("prompt", "detokenize")}
-        with blaming(CHAT):
+        with blaming(CHAT, grammar_setting(settings)):
             chat = ChatCompletionRequest(messages=[], stream=True, **deepcopy(own))
         inputs = await read_inputs(request, self._context, self._most_characters)
         if "prompt" in settings:
@@ -129,6 +133,8 @@ class Prompts:
             return self._special_tokens.as_text(conversation)
 
         conversation = await asyncio.to_thread(write)
+        if embeddings:
+            template = template.with_defaults({"tokenize": False})
         limits = TokenizeParams(max_total_tokens=self._context, max_output_tokens=1, add_special_tokens=False)
         with blaming((), "messages"):
             try:

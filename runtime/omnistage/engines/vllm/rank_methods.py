@@ -15,6 +15,7 @@ import torch
 
 from omnistage.engines.model_cache import share_safely
 from omnistage.engines.vllm.faults import one_line
+from omnistage.engines.vllm.pil_processors import allow_pil_processors
 from omnistage.engines.vllm.ranks import EXTENSION, WORKER
 
 WATCH_SECONDS = 0.2
@@ -31,6 +32,19 @@ class RankMethods(_Own):  # type: ignore[misc]
             return json.dumps({"rank": self.rank, "result": result}, allow_nan=False)
         except Exception as error:
             return json.dumps({"rank": self.rank, "error": f"{type(error).__name__}: {one_line(error)}"})
+
+    def load_checkpoint(self, path: str | None) -> None:
+        from vllm.model_executor.layers.vocab_parallel_embedding import (
+            ParallelLMHead,
+            UnquantizedEmbeddingMethod,
+        )
+
+        self.reload_weights(weights_path=path)
+        # On the CPU the output layer computes with a packed copy. Tied to the embeddings, it has no tensor
+        # of its own in a checkpoint, and vLLM would leave that copy at the old weights.
+        for layer in self.get_model().modules():
+            if isinstance(layer, ParallelLMHead) and type(layer.quant_method) is UnquantizedEmbeddingMethod:
+                layer.quant_method.process_weights_after_loading(layer)
 
     def describe_rank(self) -> dict[str, Any]:
         weights = sum(parameter.nbytes for parameter in self.get_model().parameters())
@@ -57,3 +71,4 @@ _pid, _, _host = os.environ[WORKER].partition("@")
 if _host == socket.gethostname():
     threading.Thread(target=_end_with, args=[int(_pid)], name="worker-watch", daemon=True).start()
 share_safely()
+allow_pil_processors()

@@ -91,6 +91,13 @@ def checked_settings(params: Mapping[str, Any], honoured: Collection[str]) -> di
     return settings
 
 
+def grammar_setting(settings: Mapping[str, Any]) -> str | None:
+    """vLLM's complaints about a grammar do not say which setting it came from."""
+    return next(
+        (name for name in ("structured_outputs", "response_format", "tools") if name in settings), None
+    )
+
+
 def _is_function(tool: Any) -> bool:
     return (
         isinstance(tool, Mapping) and isinstance(tool.get("function"), Mapping) and "name" in tool["function"]

@@ -14,10 +14,19 @@ from omnistage.engines.vllm.settings import CHAT
 
 
 async def stream_tokens(
-    client: EngineClient, prompt: EngineInput, sampling: SamplingParams, request_id: str, **options: Any
+    client: EngineClient,
+    prompt: EngineInput,
+    sampling: SamplingParams,
+    request_id: str,
+    *,
+    suspect: str | None = None,
+    **options: Any,
 ) -> AsyncGenerator[RequestOutput, None]:
-    """Closing or cancelling this aborts the sequence. An answer that the engine cut short raises."""
-    with blaming(CHAT):
+    """Closing or cancelling this aborts the sequence. An answer that the engine cut short raises.
+
+    `suspect` is the setting to blame for a refusal that names none.
+    """
+    with blaming(CHAT, suspect):
         async with aclosing(client.generate(prompt, sampling, request_id, **options)) as results:
             async for result in results:
                 if (reason := result.outputs[0].finish_reason) in ("abort", "error"):

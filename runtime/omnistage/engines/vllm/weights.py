@@ -38,8 +38,8 @@ class Weights:
         if self.sleep_level:
             await self._client.wake_up()
             self.sleep_level = 0
-            if self._stale:
-                await self._load()
+        if self._stale:  # also when it is called again, after a load that failed
+            await self._load()
 
     async def update(self, path: Any) -> None:
         """Asleep, it only checks them. They are loaded on waking."""
@@ -53,7 +53,7 @@ class Weights:
 
     async def _load(self) -> None:
         path = str(self._folder) if self._folder else None
-        for answer in await call_ranks(self._client, "reload_weights", weights_path=path):
+        for answer in await call_ranks(self._client, "load_checkpoint", path=path):
             if "error" in answer:
                 raise RuntimeError(f"rank {answer['rank']} could not load {self.name}: {answer['error']}")
         self._stale = False
