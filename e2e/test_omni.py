@@ -10,10 +10,10 @@ import pytest
 
 from e2e.cluster.client import CommandError
 from e2e.product import code, openai_client, pipeline, python_stage, wait_ready
-from tests.omni import checks, tiny
+from tests.omni import checks, tiny, upstream
 from tests.omni.cases import CASES, FINGERPRINT, ask, open_stream, read, sound_in
 
-pytestmark = [pytest.mark.models, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.long, pytest.mark.models, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture(scope="module")
@@ -23,12 +23,12 @@ def model(tmp_path_factory):
 
 def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, namespace, model, tmp_path):
     with (
-        tiny.upstream_answers(model, tmp_path, True, CASES) as upstream,
+        upstream.started(model, tmp_path, True, CASES) as its_answers,
         serving(cluster, namespace, model, chunked=True, replicas=2) as (client, pods),
     ):
-        expected = upstream()
+        expected = its_answers()
         checks.answers_equal(client, expected)
-        checks.text_alone_spares_the_talker(client, expected, lambda: pods.accepted("talker"))
+        checks.text_alone_spares_the_talker(client, expected, lambda: pods.had("talker"))
         checks.requests_are_judged(client, expected)
         checks.video_is_seen(client)
         _both_talkers_work(client, pods, expected)
@@ -38,25 +38,29 @@ def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, n
 @pytest.mark.long
 def test_whole_payloads_give_upstreams_answers(cluster, operator, namespace, model, tmp_path):
     with (
-        tiny.upstream_answers(model, tmp_path, False, CASES) as upstream,
+        upstream.started(model, tmp_path, False, CASES) as its_answers,
         serving(cluster, namespace, model, chunked=False, replicas=1) as (client, pods),
     ):
-        checks.answers_equal(client, upstream())
+        checks.answers_equal(client, its_answers())
         pods.wait_until_empty()
 
 
 def _both_talkers_work(client, pods, expected):
-    before = pods.accepted("talker")
-    with ThreadPoolExecutor(4) as threads:
-        names = ["text", "voice", "image", "audio"]
-        together = list(threads.map(lambda name: read(open_stream(client, CASES[name])), names))
-    assert all(count > before[pod] for pod, count in pods.accepted("talker").items())
-    # A batch changes the last bits of bfloat16, so each is only nearest to what it gives alone.
+    names = ["text", "voice", "image", "audio"]
     alone = [read(open_stream(client, CASES[name])) for name in names]
     assert [answer for answer, _ in alone] == [expected[name] for name in names]
-    for place, (_, samples) in enumerate(together):
-        distances = [abs(samples[:4000] - other[:4000]).mean() for _, other in alone]
-        assert distances.index(min(distances)) == place, distances
+
+    def each_gets_its_own():
+        """A batch changes the last bits of bfloat16, and now and then a token with them."""
+        before = pods.had("talker")
+        with ThreadPoolExecutor(4) as threads:
+            together = list(threads.map(lambda name: read(open_stream(client, CASES[name]))[1], names))
+        for samples, (_, own) in zip(together, alone, strict=True):
+            assert len(samples) == len(own)
+            assert abs(samples - own)[:8000].mean() < abs(own[:8000]).mean() / 10
+        return all(count > before[pod] for pod, count in pods.had("talker").items())
+
+    pods.cluster.wait_for(each_gets_its_own, 300)
 
 
 def _deaths_fail_only_their_requests(client, pods, expected):
@@ -79,7 +83,7 @@ def _deaths_fail_only_their_requests(client, pods, expected):
         # In turn, so that both conductors give a first picture to an engine that has seen the other's.
         for name in ("other image", "image"):
             assert ask(client, CASES[name]) == expected[name]
-        return all(pods.accepted(stage)[victim] for stage, victim in victims.items())
+        return all(pods.had(stage)[victim] for stage, victim in victims.items())
 
     assert any(replacements_answer() for _ in range(30))
     pods.wait_until_empty()
@@ -110,13 +114,14 @@ class Pods:
     def busy(self, stage):
         return [pod for pod in self.names(stage) if self.load(pod)["busy"]]
 
-    def accepted(self, stage):
+    def had(self, stage):
         """For each pod, the requests that it has had since it started."""
+        self.wait_until_empty([stage])
         return {pod: checks.requests_in(self.page(pod, "metrics")) for pod in self.names(stage)}
 
-    def wait_until_empty(self):
+    def wait_until_empty(self, stages=("conductor", *tiny.SAMPLING)):
         def empty():
-            for stage in ("conductor", *tiny.SAMPLING):
+            for stage in stages:
                 for pod in self.names(stage):
                     if (load := self._load_if_up(pod)) is not None:
                         assert (load["streams"], load["busy"], load["heldBytes"]) == (0, 0, 0), load

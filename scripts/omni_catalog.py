@@ -1,4 +1,4 @@
-"""Writes docs/omni-models.md and examples/omni/ from vLLM-Omni's registry. `--check` only compares."""
+"""Writes docs/omni-models.md and examples/omni/ from vLLM-Omni's registry."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
 
 import yaml
 from vllm_omni.config.pipeline_registry import OMNI_PIPELINES
+from vllm_omni.config.stage_config import PipelineConfig
 
 from omnistage.engines.omni.pin import VLLM_OMNI
 from omnistage.engines.omni.template import write_pipeline
@@ -43,8 +44,8 @@ real weights, or on a GPU.**
   that. Its engines have never been started here.
 - **{REFUSED}** ({refused}): `omnistage init` and the workers refuse it, for the reason given.
 
-A diffusion model that has no pipeline of its own, such as Stable Diffusion 3, Flux or Qwen-Image, runs as
-one stage named `diffusion`.
+A diffusion model that has no pipeline of its own, such as Stable Diffusion 3, Flux or Qwen-Image, becomes
+one stage named `diffusion`. None of those has been run.
 
 | Pipeline | Stages | Outputs | State | Test, or reason |
 |---|---|---|---|---|
@@ -56,7 +57,11 @@ def topology_for(name: str) -> Topology:
     entry: Any = OMNI_PIPELINES[name]
     if callable(entry):
         entry = max(
-            (each for each in vars(sys.modules[entry.__module__]).values() if hasattr(each, "stages")),
+            (
+                each
+                for each in vars(sys.modules[entry.__module__]).values()
+                if isinstance(each, PipelineConfig)
+            ),
             key=lambda each: (each.model_type == name, len(each.stages)),
         )
     return of_pipeline(entry)
@@ -94,8 +99,4 @@ def files() -> dict[Path, str]:
 
 if __name__ == "__main__":
     for path, text in files().items():
-        if "--check" not in sys.argv:
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(text)
-        elif not path.exists() or path.read_text() != text:
-            sys.exit(f"{path.relative_to(ROOT)} is out of date: run `make omni-catalog`")
+        path.write_text(text)

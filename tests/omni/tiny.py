@@ -1,16 +1,15 @@
 """Tiny models, as our stages and as vLLM-Omni's own deployment."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
-
-from tests.omni.cases import Answer
 
 ROOT = Path(__file__).parents[2]
 LIMITS = {
@@ -27,14 +26,14 @@ SAMPLING = {
 }
 
 
-def checkpoint(kind, folder):
+def checkpoint(kind: str, folder: Path) -> str:
     subprocess.run([sys.executable, ROOT / "scripts/omni_tiny.py", kind, folder], check=True, timeout=300)
     return str(folder)
 
 
-def stages(model, chunked):
+def stages(model: str, chunked: bool) -> list[dict[str, Any]]:
     """Thinker, talker and code2wav."""
-    made = []
+    made: list[dict[str, Any]] = []
     for name, params in SAMPLING.items():
         source = {"model": model, "stage": name, "args": LIMITS | {"async_chunk": chunked}}
         inputs = [made[-1]["name"] if made else "request"]
@@ -43,10 +42,10 @@ def stages(model, chunked):
     return made
 
 
-def deploy_file(folder, chunked):
+def deploy_file(folder: Path, chunked: bool) -> Path:
     """Written out in full, so that it owes nothing to our way of making one."""
     for_cpu = {"enforce_eager": True, "async_scheduling": False, "gpu_memory_utilization": 0.05}
-    entries = [
+    entries: list[dict[str, Any]] = [
         LIMITS | for_cpu | {"stage_id": place, "moe_backend": "auto", "default_sampling_params": params}
         for place, params in enumerate(SAMPLING.values())
     ]
@@ -66,7 +65,7 @@ def deploy_file(folder, chunked):
 
 
 @contextmanager
-def in_background(log, *arguments):
+def in_background(log: Path, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
     with log.open("w") as output:
         process = subprocess.Popen(
             [sys.executable, *map(str, arguments)],
@@ -82,18 +81,3 @@ def in_background(log, *arguments):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-
-
-@contextmanager
-def upstream_answers(model, folder, chunked, names):
-    """Starts vLLM-Omni's single-host run, and gives a function that waits for its answers."""
-    out, log = folder / "answers.json", folder / "upstream.log"
-    command = ("-m", "tests.omni.upstream", model, deploy_file(folder, chunked), out, *names)
-    with in_background(log, *command) as process:
-
-        def answers():
-            process.wait(1200)
-            assert out.exists(), log.read_text()[-6000:]
-            return {name: Answer(**fields) for name, fields in json.loads(out.read_text()).items()}
-
-        yield answers

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import yaml
 
-from omnistage.extras import MissingExtra, check_engine
+from omnistage.extras import MissingExtra
 
 
 @click.command()
@@ -30,7 +30,6 @@ def init(model: str, cpu: bool, deploy: Path | None, pipeline: str | None) -> No
         model = os.path.abspath(model)
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     try:
-        check_engine("vllmOmni")
         with _output_to_stderr():
             prepare(model)
             from omnistage.engines.omni.template import write_pipeline

@@ -43,7 +43,7 @@ class Worker:
 
     async def run(self, lifetime: Lifetime, host: str, http_port: int, stream_port: int) -> None:
         """Raises what kept the engine from loading, or from going on."""
-        pages = {
+        pages: dict[str, Callable[[], tuple[int, dict[str, Any] | bytes]]] = {
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/load": self._load,

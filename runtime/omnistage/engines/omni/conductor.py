@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from functools import partial
 from time import time
 from typing import TYPE_CHECKING
 
@@ -101,7 +100,8 @@ class Conductor(OmniEngine):
     def _start(self, deployment: "Deployment") -> "Front":
         from omnistage.engines.omni.front import Front
 
-        return Front(deployment, partial(self._router.loop.call_soon_threadsafe, self._post), self.folder)
+        soon = self._router.loop.call_soon_threadsafe
+        return Front(deployment, lambda *order: soon(self._post, *order), self.folder)
 
     def _post(self, stage_id: int, ticket: str, order: Tensors) -> None:
         if chain := self._chains.get(ticket):

@@ -8,6 +8,7 @@ from vllm.platforms.cpu import CpuPlatform
 from vllm_omni.platforms.interface import OmniPlatform, OmniPlatformEnum
 
 _WORKERS = "omnistage.engines.omni.cpu_workers"
+_DIFFUSION = "omnistage.engines.omni.cpu_diffusion"
 
 
 class CpuOmniPlatform(OmniPlatform, CpuPlatform):  # type: ignore[misc]
@@ -23,7 +24,11 @@ class CpuOmniPlatform(OmniPlatform, CpuPlatform):  # type: ignore[misc]
 
     @classmethod
     def get_diffusion_attn_backend_cls(cls, *_: Any, **__: Any) -> str:
-        return "vllm_omni.diffusion.attention.backends.sdpa.SDPABackend"
+        return f"{_DIFFUSION}.AttentionBackend"
+
+    @classmethod
+    def get_diffusion_worker_cls(cls) -> str:
+        return f"{_DIFFUSION}.Worker"
 
     @classmethod
     def get_default_stage_config_path(cls) -> str:
@@ -61,3 +66,25 @@ class CpuOmniPlatform(OmniPlatform, CpuPlatform):  # type: ignore[misc]
     @classmethod
     def get_free_memory(cls, device: torch.device | None = None) -> int:
         return cls.get_device_memory()[0]
+
+    # Diffusion stages ask for these, which vLLM would look up in `torch.cpu`.
+
+    @classmethod
+    def is_initialized(cls) -> bool:
+        return False
+
+    @classmethod
+    def empty_cache(cls) -> None:
+        """The CPU's allocator keeps none."""
+
+    @classmethod
+    def reset_peak_memory_stats(cls) -> None:
+        """It keeps no statistics either."""
+
+    @classmethod
+    def max_memory_reserved(cls) -> int:
+        return 0
+
+    @classmethod
+    def max_memory_allocated(cls) -> int:
+        return 0

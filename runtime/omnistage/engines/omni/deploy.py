@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from vllm.model_executor.models import registry
 from vllm_omni.config.stage_config import StageDeployConfig
 from vllm_omni.diffusion.data import OmniDiffusionConfig
 from vllm_omni.engine.arg_utils import OmniEngineArgs
@@ -27,6 +28,8 @@ ON_CPU: Mapping[str, Any] = {
     "kv_cache_memory_bytes": 1 << 30,
 }
 """Between vLLM-Omni's defaults, which are for GPUs, and a stage's own `args`."""
+_DIFFUSION_ON_CPU = {"enforce_eager": True, "dtype": "float32"}
+"""Its pipelines mix types, and turn autocast off on the CPU."""
 PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 _FOR_DEVICES = (*PARALLEL, "compilation_config", "attention_backend", "attention_config", "kv_cache_dtype")
 
@@ -51,6 +54,8 @@ def deploy(source: VllmOmniSource, stages: Sequence[Stage], folder: Path) -> Dep
     conducting = source.stage not in args
     _check_names(source.model, list(args), topology.names, conducting)
     on_cpu = current_omni_platform.device_type == "cpu"
+    if on_cpu:  # vLLM looks at a model's class in a new process, to keep CUDA out of this one: a third import
+        registry._run_in_subprocess = lambda inspect: inspect()
     content = topology.defaults()
     for part, entry in zip(topology.parts, content["stages"], strict=True):
         own = _settings(part, entry, args.get(part.name, {}))
@@ -59,7 +64,7 @@ def deploy(source: VllmOmniSource, stages: Sequence[Stage], folder: Path) -> Dep
         if on_cpu or conducting:
             for key in _FOR_DEVICES:
                 entry.pop(key, None)
-            entry |= {"enforce_eager": True} if part.is_diffusion else ON_CPU
+            entry |= _DIFFUSION_ON_CPU if part.is_diffusion else ON_CPU
         _place(entry, part, own)
         _yield_to(content, entry["stage_id"], own)
     if topology.pipeline is None:

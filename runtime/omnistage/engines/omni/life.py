@@ -15,6 +15,7 @@ from omnistage.engines.model_cache import share_safely
 from omnistage.engines.omni.pin import check_versions, installed_vllm
 from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import SetupError, one_line
+from omnistage.extras import check_engine
 from omnistage.spec.engines import VllmSource
 from omnistage.spec.stage import Stage
 
@@ -68,6 +69,7 @@ class OmniEngine(Engine):
 
 def prepare(model: str) -> None:
     """Call it before vLLM-Omni is imported. Raises `SetupError` for what can be told in a second."""
+    check_engine("vllmOmni")
     check_versions()
     prepare_process()
     share_safely()

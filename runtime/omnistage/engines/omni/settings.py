@@ -89,6 +89,8 @@ def share_out(
     if not isinstance(listed, list) or len(listed) > len(names):
         message = f"sampling_params_list has an object for each of the stages {', '.join(names)}"
         raise RequestError(message, param="sampling_params_list")
+    if not isinstance(named, dict) or not all(isinstance(each, dict) for each in named.values()):
+        raise RequestError("stage_params has an object for each stage that it names", param="stage_params")
     for name in named.keys() - set(names):
         raise RequestError(f"unknown stage {name!r:.70}; {suggest(name[:70], names)}", param="stage_params")
     for_prompt = {"text": VOICE, "audio": (*VOICE, *SPEECH), "image": ("negative_prompt",)}[route]

@@ -60,7 +60,7 @@ class Topology:
         if len(set(self.names)) < len(self.names):
             return "two of its stages have one name"
         if self.defaults().get("session_mode") == "duplex" and not self.pipeline.default_session_mode:
-            return "it runs only as a full-duplex session, whose state lives in one front end"
+            return "it is deployed as a full-duplex session, whose state lives in one front end"
         if self.parts[0].is_diffusion and "image" not in outputs:
             return "it makes audio or text with a diffusion stage alone, and only images are served from one"
         return None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import PIL.Image
-import soundfile
+import soundfile  # type: ignore[import-untyped]
 
 from omnistage.chunks import Audio, Chunk, Image, Text, Video
 from omnistage.spec.base import REQUEST

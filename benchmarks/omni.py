@@ -1,0 +1,82 @@
+"""Time to first audio on a tiny Qwen3-Omni: a process for each stage, against vLLM-Omni's own server."""
+
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import yaml
+
+from benchmarks.figures import HEADER, Figure
+from tests.omni import tiny
+from tests.running import up, wait_for
+
+ROUNDS = 15
+_UPSTREAM = """
+import sys
+from omnistage.engines.omni.life import prepare
+prepare(sys.argv[2])
+from tests.omni.upstream import stay_on_this_machine
+stay_on_this_machine()
+from vllm_omni.entrypoints.cli.main import main
+main()
+"""
+
+
+def first_audio(url: str, sign: str, **fields: object) -> float:
+    """Reads the answer to its end, so that the next request finds the machine idle."""
+    messages = [{"role": "user", "content": "Hello there"}]
+    body = {"model": "tiny", "messages": messages, "modalities": ["text", "audio"], "stream": True, **fields}
+    with httpx.Client(timeout=300) as client:
+        started = time.perf_counter()
+        with client.stream("POST", f"{url}/v1/chat/completions", json=body) as reply:
+            reply.raise_for_status()
+            return [time.perf_counter() - started for line in reply.iter_lines() if sign in line][0]  # noqa: RUF015
+
+
+def _is_up(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/health").is_success
+    except httpx.TransportError:
+        time.sleep(1)
+        return False
+
+
+def measure(folder: Path) -> Figure:
+    model = tiny.checkpoint("qwen3-omni", folder / "model")
+    head = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniPipeline", "metadata": {"name": "tiny"}}
+    (file := folder / "ours.yaml").write_text(
+        yaml.safe_dump(head | {"spec": {"stages": tiny.stages(model, True)}})
+    )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    theirs, log = f"http://127.0.0.1:{port}", folder / "upstream.log"
+    flags = (
+        "--omni",
+        "--served-model-name=tiny",
+        "--host=127.0.0.1",
+        f"--port={port}",
+        "--init-timeout=1200",
+    )
+    deploy = f"--deploy-config={tiny.deploy_file(folder, True)}"
+    with (
+        tiny.in_background(log, "-c", _UPSTREAM, "serve", model, deploy, *flags) as server,
+        up(file, timeout=1200) as ours,
+    ):
+        wait_for(lambda: server.poll() is not None or _is_up(theirs), 1200)
+        assert server.poll() is None, log.read_text()[-4000:]
+        pairs = [
+            (
+                1000 * first_audio(ours.url, '"data":', audio={"format": "pcm16"}),
+                1000 * first_audio(theirs, '"modality":"audio"'),
+            )
+            for _ in range(2 + ROUNDS)
+        ][2:]
+    split, whole = zip(*pairs, strict=True)
+    return Figure("First audio, tiny Qwen3-Omni", "ms", split, whole, at_most=1.1)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(HEADER, measure(Path(scratch)).row(), sep="\n")

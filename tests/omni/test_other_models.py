@@ -1,0 +1,89 @@
+"""Tiny checkpoints of other families, from `omnistage init --cpu` to an answer through `omnistage up`."""
+
+import io
+import os
+import subprocess
+import sys
+from base64 import b64decode
+from contextlib import contextmanager
+
+import numpy as np
+import openai
+import PIL.Image
+import pytest
+import yaml
+
+from omnistage.client import Control
+from tests.omni import tiny
+from tests.omni.cases import CASES, messages_of, open_stream, read
+from tests.running import up
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
+
+
+@contextmanager
+def served(kind, folder):
+    model = tiny.checkpoint(kind, folder / "tiny")
+    command = [sys.executable, "-m", "omnistage", "init", model, "--cpu"]
+    (file := folder / "pipeline.yaml").write_bytes(
+        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    )
+    assert yaml.safe_load(file.read_text())["metadata"]["name"] == "tiny"
+    with up(file, timeout=1200, env=os.environ | {"HF_HUB_OFFLINE": "1"}) as running:
+        yield running.client.with_options(timeout=300)
+        first = yaml.safe_load(file.read_text())["spec"]["stages"][0]["name"]
+        assert Control(running.url).collective_rpc("weights_checksum", stages=[first])
+
+
+@pytest.mark.parametrize("kind", ["qwen3-omni", "qwen2.5-omni"])
+def test_an_omni_model_writes_and_speaks(kind, tmp_path):
+    limits = {"max_tokens": 8, "stage_params": {"talker": {"max_tokens": 40, "ignore_eos": True}}}
+    with served(kind, tmp_path) as client:
+        answers = [read(open_stream(client, CASES[name], **limits)) for name in ("text", "image", "audio")]
+        silent = client.chat.completions.create(
+            model="tiny", messages=messages_of(CASES["text"]), max_tokens=8
+        )
+    assert len({answer.text for answer, _ in answers}) == 3
+    assert silent.choices[0].message.content == answers[0][0].text
+    for answer, samples in answers:
+        assert answer.tokens == 8
+        assert len(samples) > 10_000
+        assert samples.std() > 0
+
+
+def test_qwen3_tts_reads_aloud(tmp_path):
+    with served("qwen3-tts", tmp_path) as client:
+
+        def speak(text, voice):
+            extra = {"seed": 1, "max_new_tokens": 30}
+            reply = client.audio.speech.create(
+                model="tiny", input=text, voice=voice, response_format="pcm", extra_body=extra
+            )
+            return reply.content
+
+        first = speak("Hello there.", "vivian")
+        assert np.frombuffer(first, "<i2").std() > 0
+        assert len(first) > 24_000
+        assert speak("Hello there.", "vivian") == first
+        assert first not in (speak("Hello there.", "ryan"), speak("Goodbye now.", "vivian"))
+        with pytest.raises(openai.BadRequestError, match="ryan, vivian"):
+            speak("Hello there.", "nobody")
+
+
+def test_bagel_draws_from_the_thinkers_cache(tmp_path):
+    with served("bagel", tmp_path) as client:
+
+        def draw(prompt, seed):
+            extra = {"seed": seed, "num_inference_steps": 3}
+            reply = client.images.generate(model="tiny", prompt=prompt, size="96x64", extra_body=extra)
+            return np.asarray(PIL.Image.open(io.BytesIO(b64decode(reply.data[0].b64_json))))
+
+        first = draw("A cat", 1)
+        assert first.shape == (64, 96, 3)
+        assert (draw("A cat", 1) == first).all()
+        assert (draw("A cat", 2) != first).any()
+        assert (draw("A dog", 1) != first).any()
+        messages = messages_of(CASES["text"])
+        assert client.chat.completions.create(
+            model="tiny", messages=messages, max_tokens=4
+        ).usage.completion_tokens
