@@ -64,7 +64,8 @@ async def read_inputs(request: Request, context: int, most_characters: int) -> I
             raise too_long(context, "prompt" if "prompt" in request.params else "messages")
         if pictures > MOST_PICTURES:
             raise RequestError(f"a request can hold {MOST_PICTURES} pictures at most", param="messages")
-        if inputs.prefilled and inputs.count == inputs.prefilled.chunks_read:
+        # Only what came by way of the prefill stage is in its count.
+        if inputs.prefilled and inputs.count == inputs.prefilled.chunks_read and len(request.inputs) <= 1:
             break
     return inputs
 

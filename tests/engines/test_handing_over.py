@@ -1,0 +1,73 @@
+import asyncio
+import os
+
+import numpy as np
+import pytest
+import uvloop
+
+from omnistage import Request, Tensors, Text
+from omnistage.engines.vllm.inputs import read_inputs
+from omnistage.engines.vllm.split.greeting import Greeting, call, receive_into
+from omnistage.engines.vllm.split.hatch import Hatch
+from omnistage.engines.vllm.split.headers import Prefilled, as_chunk
+
+SIZE = 24 << 20
+
+
+def on_a_hatch(scenario):
+    async def main():
+        hatch = Hatch()
+        try:
+            await scenario(hatch)
+        finally:
+            hatch.close()
+        assert not os.path.exists(hatch.path)
+
+    uvloop.run(main())  # The worker's loop.
+
+
+def echo(path, ticket):
+    """A rank's end. Gives how many bytes it got."""
+    with call(path, Greeting(ticket)) as line:
+        if (count := receive_into(line, buffer := memoryview(bytearray(SIZE)))) == SIZE:
+            line.sendall(buffer)
+    return count
+
+
+def test_bytes_pass_both_ways_and_a_hang_up_frees_the_rank():
+    async def scenario(hatch):
+        rows = np.frombuffer(os.urandom(SIZE), np.uint8).reshape(3, -1)
+        with hatch.expect() as calls:
+            rank = asyncio.create_task(asyncio.to_thread(echo, hatch.path, calls.ticket))
+            (line,) = await calls.first(1)
+            await line.send(rows)
+            assert np.array_equal(await line.receive(*rows.shape), rows)
+        assert await rank == SIZE
+
+        with hatch.expect() as calls, call(hatch.path, Greeting(calls.ticket)) as slow:
+            (line,) = await calls.first(1)
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(line.send(rows), 0.05)
+            line.socket.close()
+            assert await asyncio.to_thread(receive_into, slow, memoryview(bytearray(SIZE))) < SIZE
+        assert await asyncio.to_thread(echo, hatch.path, calls.ticket) == 0
+
+    on_a_hatch(scenario)
+
+
+@pytest.mark.parametrize(("names", "turn"), [(["prefill"], ["a"]), (["prefill", "search"], ["a", "b"])])
+async def test_the_blocks_stay_in_their_stream_unless_more_of_the_prompt_can_follow(names, turn):
+    header = as_chunk(Prefilled({}, "", "", chunks_read=1))
+    header.source = "prefill"
+
+    async def chunks():
+        yield header
+        yield Text("a", source="request")
+        yield Tensors({"0": np.zeros(1)}, source="prefill")
+        if "search" in names:
+            yield Text("b", source="search")
+
+    inputs = await read_inputs(Request(id="", input=chunks(), inputs=dict.fromkeys(names)), 100, 100)
+    assert [chunk.text for chunk in inputs.turn] == turn
+    assert len(inputs.early_blocks) == len(names) - 1
+    assert len([block async for block in inputs.blocks()]) == 1
