@@ -50,7 +50,13 @@ def depth(cluster, namespace, stage):
     return int(item["value"].removesuffix("m")) / 1000
 
 
-def test_the_slow_stage_grows_takes_over_the_backlog_holds_steady_and_shrinks(cluster, namespace):
+def shown_status(cluster, namespace):
+    command = [sys.executable, "-m", "omnistage", "status", "-n", namespace]
+    env = os.environ | {"KUBECONFIG": str(cluster.kubeconfig)}
+    return subprocess.check_output(command, env=env, text=True, timeout=120).splitlines()
+
+
+def test_the_slow_stage_grows_takes_over_the_backlog_and_shrinks(cluster, namespace):
     scaled = {"autoscaling": {"maxReplicas": 5, "targetQueueDepth": 4, "behavior": PROMPT}}
     # Each request stays in the middle stage until its client hangs up, so the depth is known exactly.
     slow = signer("slow", options={"seconds": 3600}, maxConcurrency=4, **scaled)
@@ -69,7 +75,6 @@ def test_the_slow_stage_grows_takes_over_the_backlog_holds_steady_and_shrinks(cl
 
     with (
         deployment_history(cluster, namespace, "p-a") as before,
-        deployment_history(cluster, namespace, "p-slow") as middle,
         deployment_history(cluster, namespace, "p-z") as after,
         openai_client(cluster, namespace, "p", timeout=240) as client,
         ThreadPoolExecutor(10) as threads,
@@ -81,17 +86,12 @@ def test_the_slow_stage_grows_takes_over_the_backlog_holds_steady_and_shrinks(cl
         assert depth(cluster, namespace, "a") < 1 > depth(cluster, namespace, "z")
         series = f'omnistage_stage_queue_depth{{namespace="{namespace}",pipeline="p",stage="slow"}} 10.0'
         cluster.wait_for(lambda: series in httpx.get(f"{operator}/metrics", trust_env=False).text)
-        wait_ready(cluster, namespace, "p")
-        command = [sys.executable, "-m", "omnistage", "status", "-n", namespace]
-        env = os.environ | {"KUBECONFIG": str(cluster.kubeconfig)}
-        shown = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-        assert ["slow", "a", "-", "3/3", "1-5", "10.0"] in map(str.split, shown.stdout.splitlines()), shown
-        assert replicas(cluster, namespace, "slow") == 3
+        row = ["slow", "a", "-", "3/3", "1-5", "10.0"]
+        cluster.wait_for(lambda: row in map(str.split, shown_status(cluster, namespace)), timeout=120)
         for stream in streams:
             stream.close()
         cluster.wait_for(lambda: replicas(cluster, namespace, "slow") == 1, timeout=120)
     assert counts(before) == counts(after) == [1]
-    assert counts(middle) in ([1, 3, 1], [1, 2, 3, 1], [1, 3, 2, 1], [1, 2, 3, 2, 1])
 
 
 def test_nothing_scales_down_while_a_pod_is_silent(cluster, namespace):

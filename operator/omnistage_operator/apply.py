@@ -1,7 +1,6 @@
 """Brings live objects in line with rendered ones: all of them or, if one would be refused, none."""
 
 from collections.abc import Sequence
-from threading import Lock
 
 from omnistage.spec.base import GATEWAY
 from omnistage_operator.api import Api, ApiError
@@ -11,8 +10,9 @@ from omnistage_operator.names import digest
 from omnistage_operator.observed import is_controlled_by, stage_of
 from omnistage_operator.problems import Problem
 
-# Apply has no "create only", and two pipelines can want one name (`a-b`/`c` and `a`/`b-c`) at one moment.
-_CREATING = Lock()
+# Two pipelines can want one name (`a-b`/`c` and `a`/`b-c`) at one moment, and apply has no "create only".
+# But it ignores the version when it creates, and fails on an object that is there and has another.
+_ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
 Change = tuple[Object, Object | None]
 """What to apply, and what is there now."""
@@ -28,16 +28,13 @@ class Applier:
     def plan(self, rendered: Sequence[Object], owned: Sequence[Object]) -> list[Change]:
         """Raises `Problem`."""
         known = {title_of(obj): obj for obj in owned}
-        pairs = [(obj, known.get(title_of(obj)) or self._look_up(obj)) for obj in rendered]
+        pairs = [(obj, known.get(title_of(obj)) or self._try_creating(obj)) for obj in rendered]
         changes: list[Change] = []
         in_order = set()
         for obj, live in pairs:
             if live:
                 self._settle_ownership(obj, live)
             if live is None:
-                # A binding cannot be tried before its Role exists. It holds nothing of the user's.
-                if obj["kind"] != ROLE_BINDING.name:
-                    self._send(obj, None, dry_run=True)
                 changes.append((obj, live))
             elif (mark := _mark(obj, live)) in self._in_order or self._changes_nothing(obj, live):
                 in_order.add(mark)
@@ -50,7 +47,7 @@ class Applier:
         """Returns the objects as they now are. Raises `Problem`."""
         written = []
         for obj, live in changes:
-            written.append(self._send(obj, live) if live else self._create(obj))
+            written.append(self._send(obj, live))
             self._in_order.add(_mark(obj, written[-1]))
         return written
 
@@ -66,9 +63,22 @@ class Applier:
         """Only the API server knows its defaults and how it spells a quantity, so it does the comparing."""
         return _content(self._send(obj, live, dry_run=True)) == _content(live)
 
-    def _create(self, obj: Object) -> Object:
-        with _CREATING:
-            return self._send(obj, self._look_up(obj))
+    def _try_creating(self, obj: Object) -> Object | None:
+        """Writes nothing. Returns the object if it is there after all."""
+        # A binding cannot be tried before its Role exists. It holds nothing of the user's.
+        if obj["kind"] == ROLE_BINDING.name:
+            return self._look_up(obj)
+        try:
+            self._send(obj, None, dry_run=True)
+        except Problem:
+            if live := self._look_up(obj):
+                return live
+            raise
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return self._look_up(obj)
+        return None
 
     def _look_up(self, obj: Object) -> Object | None:
         """By name, which finds someone else's object, and one of ours that has lost its labels."""
@@ -82,8 +92,9 @@ class Applier:
         return live
 
     def _send(self, obj: Object, live: Object | None, *, dry_run: bool = False) -> Object:
-        if live:  # with its UID, the write fails if another object has taken the name meanwhile
-            obj = obj | {"metadata": obj["metadata"] | {"uid": live["metadata"]["uid"]}}
+        # With its UID, the write fails if another object has taken the name meanwhile.
+        condition = {"uid": live["metadata"]["uid"]} if live else _ONLY_IF_ABSENT
+        obj = obj | {"metadata": obj["metadata"] | condition}
         try:
             return self._api.apply(obj, dry_run=dry_run)
         except ApiError as error:

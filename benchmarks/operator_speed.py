@@ -1,0 +1,107 @@
+"""How fast the operator acts, on the test cluster: `make bench-operator`."""
+
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+import httpx
+
+from e2e.cluster.launch import local_cluster
+from e2e.product import OPERATOR_NAMESPACE, RELEASE, code, install_chart, openai_client, wait_ready
+from e2e.traffic import STAGES, chain, signer
+
+HPA_PERIOD = 2
+POLL = 0.05
+
+
+def seconds_until(condition, timeout=600):
+    started = time.monotonic()
+    while not condition():
+        if time.monotonic() - started > timeout:
+            raise TimeoutError
+        time.sleep(POLL)
+    return time.monotonic() - started
+
+
+def replicas(cluster):
+    path = "/apis/apps/v1/namespaces/default/deployments/p-a/scale"
+    return json.loads(cluster.kubectl("get", "--raw", path).stdout)["spec"].get("replicas", 0)
+
+
+def seconds_to_grow(cluster, requests):
+    """From sending requests that stay in the stage, until its Deployment asks for more pods."""
+
+    def begin(client):
+        return client.chat.completions.create(
+            model="p", messages=[{"role": "user", "content": "hi"}], stream=True
+        )
+
+    before = replicas(cluster)
+    with (
+        openai_client(cluster, "default", "p", timeout=300) as client,
+        ThreadPoolExecutor(requests) as threads,
+    ):
+        client.models.list()
+        streams = [threads.submit(begin, client) for _ in range(requests)]
+        seconds = seconds_until(lambda: replicas(cluster) > before)
+        for stream in streams:
+            stream.result().close()
+    return seconds
+
+
+def scaling(cluster):
+    bounds = {"maxReplicas": 2, "targetQueueDepth": 4, "idleSeconds": 2}
+    bounds["behavior"] = {"scaleDown": {"stabilizationWindowSeconds": 0}}
+    for least, requests, what, target in ((1, 8, "load step", HPA_PERIOD + 5), (0, 1, "wake from zero", 2)):
+        stage = signer("a", options={"seconds": 3600}, autoscaling=bounds | {"minReplicas": least})
+        cluster.apply("default", code(STAGES), chain(stage))
+        cluster.wait_for(lambda least=least: replicas(cluster) == least, timeout=180)
+        wait_ready(cluster, "default", "p", timeout=180)
+        cluster.kubectl("wait", "--for=condition=Available", "apiservice/v1beta1.external.metrics.k8s.io")
+        click.echo(f"{what}: {seconds_to_grow(cluster, requests):.1f} s (target {target} s)")
+    cluster.kubectl("delete", "omnipipeline/p")
+
+
+def reconciling(cluster, count):
+    """Three stages each, with no pods: the operator's work is the objects."""
+    stages = [signer(name, replicas=0) for name in "abc"]
+    documents = [
+        chain(*stages, gateway={"replicas": 0}) | {"metadata": {"name": f"p{n}"}} for n in range(count)
+    ]
+
+    def are_settled():
+        time.sleep(1)
+        table = cluster.kubectl("get", "omnipipelines", "--no-headers").stdout
+        return table.count("ScaledToZero") == count
+
+    with cluster.forward(OPERATOR_NAMESPACE, f"{RELEASE}-operator", "http") as url:
+
+        def usage(name):
+            page = httpx.get(f"{url}/metrics", trust_env=False, timeout=60).text
+            return float(re.search(rf"^process_{name} (.+)", page, re.MULTILINE)[1])
+
+        started, used = time.monotonic(), usage("cpu_seconds_total")
+        cluster.apply("default", code(STAGES), *documents)
+        seconds_until(are_settled)
+        click.echo(f"{count} pipelines: {time.monotonic() - started:.0f} s (target 60 s for 200)")
+        click.echo(f"  the operator's CPU time: {usage('cpu_seconds_total') - used:.0f} s")
+        click.echo(f"  its memory: {usage('resident_memory_bytes') / 1e6:.0f} MB (target 300 MB)")
+
+
+@click.command()
+@click.option("--pipelines", default=200, show_default=True)
+@click.option("--only", type=click.Choice(["scaling", "reconciling"]))
+def main(pipelines, only):
+    with local_cluster() as cluster:
+        cluster.kubectl("create", "namespace", OPERATOR_NAMESPACE)
+        install_chart(cluster)
+        if only != "reconciling":
+            scaling(cluster)
+        if only != "scaling":
+            reconciling(cluster, pipelines)
+
+
+if __name__ == "__main__":
+    main()
