@@ -8,12 +8,10 @@ from omnistage.gateway.audio_out import AudioFormat
 from omnistage.gateway.errors import invalid
 from omnistage.gateway.fields import (
     Alternatives,
-    Count,
     Fields,
     Generation,
     Name,
     Prose,
-    Share,
     Speed,
     VoiceId,
     voice_name,
@@ -22,7 +20,6 @@ from omnistage.gateway.image_fields import Guidance, Side, Size, Steps, checked_
 from omnistage.gateway.pipeline import Settings, honoured
 from omnistage.routing.plan import Plan
 
-__all__ = ["ChatBody", "Count", "Share", "Speed", "without_nesting"]
 Modality = Literal["text", "audio", "image"]
 MAX_MESSAGES = 10_000
 

@@ -14,7 +14,6 @@ from omnistage.gateway.chat_body import ChatBody
 from omnistage.gateway.choices import Choice, Head
 from omnistage.gateway.image_out import as_data_url
 from omnistage.gateway.replies import event
-from omnistage.gateway.replies import usage_of as usage_of
 from omnistage.routing.run import Run
 from omnistage.transport.codec import TEXT, to_chunk
 from omnistage.transport.messages import Record

@@ -59,7 +59,7 @@ async def openapi(request: web.Request) -> web.Response:
 
 def _paths(model: Schema) -> dict[str, Any]:
     sounds = dict.fromkeys(CONTENT_TYPES.values(), _BINARY)
-    events = {EVENT_STREAM: {}}
+    events: Schema = {EVENT_STREAM: {}}
     texts = dict.fromkeys(["text/plain", "text/vtt"], _STRING)
     name = {"name": "model", "in": "path", "required": True, "schema": model}
     return {
@@ -102,10 +102,7 @@ def _schemas(model: Schema) -> dict[str, Schema]:
             for name, field in fields.items()
         }
     chat = schemas[ChatBody.__name__]["properties"]
-    from_user = _object(role={"const": "user"}, content={"type": ["string", "array"]})
-    example = [{"role": "user", "content": "Hello"}]
-    chat["messages"] |= {"items": _message(), "contains": from_user, "examples": [example]}
-    chat["response_format"] = _or_null(_object(type=_STRING))
+    chat["messages"]["items"] = _message()
     chat["extra_body"] = _or_null({"type": "object", "description": "More fields, as vLLM-Omni takes them."})
     form = schemas[TranscriptionBody.__name__]
     as_json = dict.fromkeys(JSON_FIELDS, _STRING | {"contentMediaType": _JSON})
