@@ -39,7 +39,7 @@ function boxOf({ name, role, inputs, outputs, members, replicas, waiting }) {
     fill.style.width = `${replica.busy && Math.max(8, (100 * replica.busy) / (replica.capacity || 1))}%`;
     return element("span", { className: `replica ${replica.capacity ? "" : "down"}` }, fill);
   });
-  const kind = [role === "custom" ? "python" : role, outputs.join(", ")].filter(Boolean).join(" → ");
+  const kind = [role === "custom" ? "python" : role, role !== "transcription" && outputs.join(", ")].filter(Boolean).join(" → ");
   return element(
     "div",
     { className: `stage ${busy ? "busy" : ""}`, role: "group", ariaLabel: `${name}, which reads ${inputs.join(" and ")}` },
