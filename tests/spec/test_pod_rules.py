@@ -51,6 +51,7 @@ def guest(**fields):
         (vllm(gpu_memory_utilization=0.9) | {"gpu": {}}, guest(**vllm()), "do not fit in its GPU's memory"),
         (vllm("prefill"), vllm(), "its reader needs `vllm.role: decode`"),
         (vllm("prefill"), vllm("decode", "other"), "need the same model"),
+        (vllm("prefill") | {"accepts": ["text"]}, vllm("decode"), "give both the same `accepts`"),
     ],
 )
 def test_a_fault_says_what_to_change(first, second, words):

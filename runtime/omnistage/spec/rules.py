@@ -113,6 +113,7 @@ def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
 def _split_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
     """Only the later parts of the same model can use what a `prefill` or `encode` stage makes."""
     readers = {"prefill": ("decode",), "encode": ("prefill", "decode")}
+    accepts = {stage.name: set(stage.accepts or ()) for stage in pipeline.stages}
     parts = {stage.name: stage.vllm for stage in pipeline.stages if stage.vllm}
     for index, stage in enumerate(pipeline.spec.stages):
         for place, name in enumerate(stage.inputs):
@@ -124,3 +125,6 @@ def _split_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
             elif stage.vllm.model != part.model:
                 message = f"stage {name!r} runs {part.model!r}; both sides of a split need the same model"
                 yield Fault(_at(index, "vllm", "model"), message)
+            elif part.role == "prefill" and accepts[stage.name] != accepts[name]:
+                message = f"stage {name!r} computes this one's prompt; give both the same `accepts`"
+                yield Fault(_at(index, "accepts"), message)
