@@ -6,9 +6,10 @@ from pathlib import Path
 import yaml
 from huggingface_hub import snapshot_download
 
+from omnistage.engines.model_cache import share_safely
 from omnistage.engines.piper.voices import find_voice
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "voice.yaml"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def fetch(pipeline: Path) -> None:
@@ -22,5 +23,6 @@ def fetch(pipeline: Path) -> None:
 
 
 if __name__ == "__main__":
-    for path in sys.argv[1:] or [str(EXAMPLE)]:
+    share_safely()
+    for path in sys.argv[1:] or [str(EXAMPLES / "voice.yaml"), str(EXAMPLES / "vision.yaml")]:
         fetch(Path(path))

@@ -46,7 +46,7 @@ def audio_part(wav):
     return {"type": "input_audio", "input_audio": {"data": base64.b64encode(wav).decode(), "format": "wav"}}
 
 
-def ask_for_speech(client, content, **options):
+def ask_for_speech(client, content, on_audio=None, **options):
     answer = Answer()
     for event in client.chat.completions.create(
         model=MODEL,
@@ -66,6 +66,8 @@ def ask_for_speech(client, content, **options):
             if audio.get("data"):
                 answer.pcm += base64.b64decode(audio["data"])
                 answer.order.append("audio")
+                if on_audio:
+                    on_audio(answer)
     return answer
 
 

@@ -78,3 +78,18 @@ def test_the_stage_s_voice_answers_to_its_own_name_and_no_unknown_one(client):
     with pytest.raises(openai.BadRequestError) as refused:
         say(client, "Hello.", voice="nobody")
     assert refused.value.param == "voice"
+
+
+def test_segments_say_when_each_sentence_was_spoken(client):
+    first, last = pcm(client, SENTENCE), pcm(client, "Please remember to close the window before you leave.")
+    wav = as_wav(first + bytes(2 * RATE * 31 - len(first)) + last)
+    reply = client.audio.transcriptions.create(
+        model=MODEL, file=("a.wav", wav), response_format="verbose_json"
+    )
+    early, late = reply.segments[0], reply.segments[-1]
+    assert reply.language in ("en", "english")
+    assert words(" ".join(segment.text for segment in reply.segments)) == words(reply.text)
+    assert "weather" in words(early.text)
+    assert early.start < 1 < early.end < len(first) / 2 / RATE + 3
+    assert {"remember", "window", "leave"} & set(words(late.text))
+    assert 24 <= late.start < late.end <= 31.01 + len(last) / 2 / RATE

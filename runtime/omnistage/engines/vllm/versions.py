@@ -5,7 +5,7 @@ import re
 
 logger = logging.getLogger(__name__)
 
-OLDEST, NEWEST = (0, 30), (0, 32)
+OLDEST, NEWEST = (0, 30), (0, 30)
 
 
 def check_version(version: str) -> str | None:
@@ -13,6 +13,6 @@ def check_version(version: str) -> str | None:
     release = re.match(r"(\d+)\.(\d+)", version)
     if release and OLDEST <= (int(release[1]), int(release[2])) <= NEWEST:
         return None
-    oldest, newest = (".".join(map(str, each)) for each in (OLDEST, NEWEST))
-    logger.warning("%s", warning := f"this is vLLM {version}, and omnistage supports {oldest} to {newest}")
+    supported = " to ".join(".".join(map(str, each)) for each in sorted({OLDEST, NEWEST}))
+    logger.warning("%s", warning := f"this is vLLM {version}, and omnistage supports {supported}")
     return warning

@@ -1,0 +1,17 @@
+.PHONY: test-tensor-parallel test-vllm-newest bench-split
+
+NEWEST := .cache/vllm-newest
+
+test-tensor-parallel: $(ENV)  ## Prefill and decode with two ranks each
+	$(BIN)/pytest -q tests/models/split/test_ranks.py
+
+test-vllm-newest: models $(NEWEST)/installed  ## The vllm engine's tests, on the newest vLLM with a CPU build
+	PYTHONPATH=$(abspath $(NEWEST)) HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/engines tests/models -m "not long"
+
+bench-split: models  ## What splitting prefill from decode adds to the time to the first token
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.split
+
+$(NEWEST)/installed: locks/vllm-newest.txt | $(ENV)
+	rm -rf $(NEWEST)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(NEWEST) --no-deps --compile-bytecode -r $<
+	touch $@
