@@ -14,12 +14,12 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 
 
 @contextmanager
-def chromium(folder):
-    """Its microphone asks the same question every ten seconds."""
+def chromium(folder, pause=6):
+    """Its microphone asks a question, pauses for so many seconds, and asks again."""
     subprocess.run([Path(__file__).parents[2] / "scripts" / "install_chromium.sh"], check=True)
     with wave.open(str(recording := Path(folder, "microphone.wav")), "wb") as wav:
         wav.setparams((1, 2, 24_000, 0, "NONE", ""))
-        wav.writeframes(silence(1.5) + speech() + silence(6))
+        wav.writeframes(silence(1.5) + speech() + silence(pause))
     microphone = [
         "--use-fake-ui-for-media-stream",
         "--use-fake-device-for-media-stream",
