@@ -13,7 +13,7 @@ from e2e.product import code, openai_client, pipeline, python_stage, wait_ready
 from tests.omni import checks, tiny, upstream
 from tests.omni.cases import CASES, FINGERPRINT, ask, open_stream, read, sound_in
 
-pytestmark = [pytest.mark.long, pytest.mark.models, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.models, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture(scope="module")
