@@ -3,11 +3,14 @@
 import json
 import re
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import click
 import httpx
 
+from e2e.cluster.client import Cluster
 from e2e.cluster.launch import local_cluster
 from e2e.product import OPERATOR_NAMESPACE, RELEASE, code, install_chart, openai_client, wait_ready
 from e2e.traffic import STAGES, chain, signer
@@ -16,7 +19,7 @@ HPA_PERIOD = 2
 POLL = 0.05
 
 
-def seconds_until(condition, timeout=600):
+def seconds_until(condition: Callable[[], bool], timeout: float = 600) -> float:
     started = time.monotonic()
     while not condition():
         if time.monotonic() - started > timeout:
@@ -25,15 +28,15 @@ def seconds_until(condition, timeout=600):
     return time.monotonic() - started
 
 
-def replicas(cluster):
+def replicas(cluster: Cluster) -> int:
     path = "/apis/apps/v1/namespaces/default/deployments/p-a/scale"
-    return json.loads(cluster.kubectl("get", "--raw", path).stdout)["spec"].get("replicas", 0)
+    return int(json.loads(cluster.kubectl("get", "--raw", path).stdout)["spec"].get("replicas", 0))
 
 
-def seconds_to_grow(cluster, requests):
+def seconds_to_grow(cluster: Cluster, requests: int) -> float:
     """From sending requests that stay in the stage, until its Deployment asks for more pods."""
 
-    def begin(client):
+    def begin(client: Any) -> Any:
         return client.chat.completions.create(
             model="p", messages=[{"role": "user", "content": "hi"}], stream=True
         )
@@ -51,36 +54,36 @@ def seconds_to_grow(cluster, requests):
     return seconds
 
 
-def scaling(cluster):
-    bounds = {"maxReplicas": 2, "targetQueueDepth": 4, "idleSeconds": 2}
+def scaling(cluster: Cluster) -> None:
+    bounds: dict[str, Any] = {"maxReplicas": 2, "targetQueueDepth": 4, "idleSeconds": 2}
     bounds["behavior"] = {"scaleDown": {"stabilizationWindowSeconds": 0}}
     for least, requests, what, target in ((1, 8, "load step", HPA_PERIOD + 5), (0, 1, "wake from zero", 2)):
         stage = signer("a", options={"seconds": 3600}, autoscaling=bounds | {"minReplicas": least})
         cluster.apply("default", code(STAGES), chain(stage))
-        cluster.wait_for(lambda least=least: replicas(cluster) == least, timeout=180)
+        cluster.wait_for(lambda: replicas(cluster) == least, timeout=180)  # noqa: B023
         wait_ready(cluster, "default", "p", timeout=180)
         cluster.kubectl("wait", "--for=condition=Available", "apiservice/v1beta1.external.metrics.k8s.io")
         click.echo(f"{what}: {seconds_to_grow(cluster, requests):.1f} s (target {target} s)")
     cluster.kubectl("delete", "omnipipeline/p")
 
 
-def reconciling(cluster, count):
+def reconciling(cluster: Cluster, count: int) -> None:
     """Three stages each, with no pods: the operator's work is the objects."""
     stages = [signer(name, replicas=0) for name in "abc"]
     documents = [
         chain(*stages, gateway={"replicas": 0}) | {"metadata": {"name": f"p{n}"}} for n in range(count)
     ]
 
-    def are_settled():
+    def are_settled() -> bool:
         time.sleep(1)
         table = cluster.kubectl("get", "omnipipelines", "--no-headers").stdout
         return table.count("ScaledToZero") == count
 
     with cluster.forward(OPERATOR_NAMESPACE, f"{RELEASE}-operator", "http") as url:
 
-        def usage(name):
+        def usage(name: str) -> float:
             page = httpx.get(f"{url}/metrics", trust_env=False, timeout=60).text
-            return float(re.search(rf"^process_{name} (.+)", page, re.MULTILINE)[1])
+            return float(re.findall(rf"^process_{name} (.+)", page, re.MULTILINE)[0])
 
         started, used = time.monotonic(), usage("cpu_seconds_total")
         cluster.apply("default", code(STAGES), *documents)
@@ -93,7 +96,7 @@ def reconciling(cluster, count):
 @click.command()
 @click.option("--pipelines", default=200, show_default=True)
 @click.option("--only", type=click.Choice(["scaling", "reconciling"]))
-def main(pipelines, only):
+def main(pipelines: int, only: str | None) -> None:
     with local_cluster() as cluster:
         cluster.kubectl("create", "namespace", OPERATOR_NAMESPACE)
         install_chart(cluster)

@@ -18,7 +18,10 @@ _LEAST_REQUESTS = 8
 
 
 def _levels(context: click.Context, option: click.Parameter, text: str) -> list[int]:
-    return sorted({click.IntRange(1, 10_000).convert(part, option, context) for part in text.split(",")})
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and 1 <= int(part) <= 10_000 for part in parts):
+        raise click.BadParameter("give numbers of clients from 1 to 10000, such as 1,4,16")
+    return sorted(set(map(int, parts)))
 
 
 @click.command()
