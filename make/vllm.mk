@@ -1,6 +1,9 @@
-.PHONY: test-tensor-parallel test-vllm-newest bench-split
+.PHONY: test-vision test-tensor-parallel test-vllm-newest bench-split
 
 NEWEST := .cache/vllm-newest
+
+test-vision: models  ## A model that sees, as encode, prefill and decode stages
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/models/split/test_vision.py
 
 test-tensor-parallel: $(ENV)  ## Prefill and decode with two ranks each
 	$(BIN)/pytest -q tests/models/split/test_ranks.py

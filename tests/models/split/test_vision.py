@@ -16,7 +16,7 @@ from omnistage.client import Control
 from tests.models.examples import EXAMPLES, example
 from tests.running import up, wait_for
 
-pytestmark = [pytest.mark.models, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.models, pytest.mark.long, pytest.mark.timeout(1200)]
 
 TOKEN = "the-control-token-of-this-test"
 QUESTION = {"type": "text", "text": "What color is this image?"}

@@ -1,5 +1,8 @@
 """Vision models without torchvision, whose wheels on PyPI do not load beside the CPU build of torch."""
 
+import sys
+from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 
 
@@ -15,3 +18,11 @@ def allow_pil_processors() -> None:
             BASE_FILE_REQUIREMENTS[
                 lambda name, text, old=applies: "_pil_" not in name and old(name, text)
             ] = needs
+    # A rank has imported its model's package by now, to read the configuration that it was sent.
+    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+
+    for model, backends in IMAGE_PROCESSOR_MAPPING_NAMES.items():
+        if (package := sys.modules.get(f"transformers.models.{model}")) and (name := backends.get("pil")):
+            with suppress(ImportError, AttributeError):  # It does need torchvision, or is another model's.
+                module = import_module(f"{package.__name__}.image_processing_pil_{model}")
+                setattr(package, name, getattr(module, name))
