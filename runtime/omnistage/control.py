@@ -24,6 +24,8 @@ class Source(Struct, array_like=True):
     """The entry of the reader's `inputs` that it comes through. Not `stage`, if it passed that one by."""
     kinds: int
     keep: bool
+    whole: list[Record] | None = None
+    """All of a small request, which spares its first stage a round trip."""
 
 
 class Position(Struct, array_like=True):

@@ -26,7 +26,7 @@ from omnistage.routing.recovery import consumers_of
 from omnistage.routing.replica import Replica
 from omnistage.spec.base import REQUEST
 from omnistage.transport.codec import AUDIO
-from omnistage.transport.log import Log
+from omnistage.transport.log import BULK_BYTES, Log
 from omnistage.transport.messages import End, Message, Record
 
 if TYPE_CHECKING:
@@ -278,7 +278,9 @@ class Run:
 
     def _source(self, consumer: Placement, edge: Edge) -> Source:
         if (origin := self.placements.get(edge.origin)) is None:
-            return Source(REQUEST, self.input_of(consumer), None, edge.via, edge.kinds, False)
+            log = self.router.logs.get(stream := self.input_of(consumer))
+            whole = log.records if log and log.end is not None and log.size < BULK_BYTES else None
+            return Source(REQUEST, stream, None, edge.via, edge.kinds, False, whole)
         address = origin.replica.address if origin.replica else None
         return Source(origin.name, origin.stream, address, edge.via, edge.kinds, origin.keep)
 

@@ -95,8 +95,8 @@ class Job:
         feed = self._inbox.feeds.get(source.stage)
         if feed and feed.reader.end is None and not self._inbox.closed:
             feed.source = source
-            if not source.stream:
-                feed.reader.take([], feed.reader.offset, End())
+            if source.whole is not None or not source.stream:
+                feed.reader.take(source.whole or [], feed.reader.offset, End())
                 return
             link = self._service.link_to(source.address) if source.address else self.link
             feed.reader.attach(link, source.stream)
