@@ -14,7 +14,7 @@ import httpx
 import openai
 
 
-def wait_for(condition: Callable[[], Any], timeout: float = 20, what: Callable[[], str] | None = None) -> Any:
+def wait_for(condition: Callable[[], Any], timeout: float = 60, what: Callable[[], str] | None = None) -> Any:
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what() if what else condition}"

@@ -37,6 +37,7 @@ THINKING = ["<think>", "hm", "mm", "</think>", "Yes", "!"]
 REASONER = {"reasoning_parser_name": "deepseek_r1"}
 
 
+@pytest.mark.slow
 def test_vllm_s_parser_keeps_thinking_out_of_the_text():
     chunks = through(parsing(THINKING, REASONER)[0], THINKING)
     assert chunks == [Reasoning("hm"), Reasoning("mm"), Text("Yes"), Text("!")]

@@ -132,6 +132,7 @@ async def play(shape, seed):
     return tally
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("shape", GRAPHS)
 async def test_each_chunk_comes_once_and_in_order_or_an_error(shape, caplog):

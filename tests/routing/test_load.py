@@ -228,3 +228,30 @@ async def test_a_plain_generate_can_hand_on_an_async_generator():
 
     world = World(pipeline_of({"name": "d", "output": "text"}), {"d": Delegate})
     assert await world.finish(texts(world.start("x"))) == [{"text": ["x"]}]
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_an_offer_to_the_replica_that_just_died_is_not_the_retry(seed):
+    """A consumer can notice the death before the gateway does."""
+    gate = asyncio.Event()
+
+    class Halting(Engine):
+        deterministic = True
+
+        async def generate(self, request):
+            yield Text("a")
+            await gate.wait()
+            yield Text("b")
+
+    pipeline = pipeline_of({"name": "first"}, {"name": "echo", "inputs": ["first"], "output": "text"})
+    world = World(pipeline, {"first": Halting, "echo": Echo}, seed)
+    reading = asyncio.create_task(texts(world.start("x")))
+    await world.settle()
+    stage = world.kill(next(iter(world.workers)))
+    for wire in world.wires:
+        if wire.far_link is next(iter(world.routers[0].pools["first"].replicas.values())).link:
+            wire.control.extendleft([lambda: None] * 30)
+    await world.settle()
+    gate.set()
+    world.start_worker(stage)
+    assert await world.finish(reading) == [{"text": ["a", "b"]}]

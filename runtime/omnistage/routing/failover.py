@@ -9,6 +9,7 @@ from omnistage.control import Fence, Fenced
 from omnistage.routing.failure import Failure
 from omnistage.routing.placement import History, Placement, State
 from omnistage.routing.recovery import decide, take_stock
+from omnistage.transport.link import Link
 from omnistage.transport.messages import End
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Failover:
         self._run = run
         self._round = 0
         self._lost: list[Placement] = []
+        self._blamed: set[Link] = set()
         self._reasons: dict[str, str] = {}
         self._awaited: set[Placement] = set()
 
@@ -33,6 +35,11 @@ class Failover:
     def lose(self, placement: Placement, reason: str) -> None:
         """A loss during a round starts another, for all that is lost by then."""
         run = self._run
+        assert placement.replica
+        # A consumer can report a death before our own link does, and the retry is then offered to the dead.
+        if placement.state is State.OFFERED and placement.replica.link in self._blamed:
+            placement.retried = False
+        self._blamed.add(placement.replica.link)
         placement.lost, placement.avoid = True, placement.replica
         self._lost.append(placement)
         self._reasons[placement.name] = reason
