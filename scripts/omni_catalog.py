@@ -29,6 +29,9 @@ EXAMPLES = {
 }
 RUN = {
     "qwen3_omni_moe": "e2e/test_omni.py",
+    "qwen3_tts": "tests/omni/test_other_models.py",
+    "bagel": "tests/omni/test_other_models.py",
+    "qwen2_5_omni": "tests/omni/test_other_models.py",
 }
 RAN, RENDERED, REFUSED = "run end to end", "rendered and validated", "not supported"
 HEAD = """\
@@ -41,7 +44,7 @@ real weights, or on a GPU.**
 
 - **{RAN}** ({ran}): a tiny checkpoint with random weights has answered through the gateway, on the CPU.
 - **{RENDERED}** ({rendered}): `omnistage init` writes a valid pipeline for it, and the operator renders
-  that. Its engines have never been started here.
+  that. No answer has come from it here.
 - **{REFUSED}** ({refused}): `omnistage init` and the workers refuse it, for the reason given.
 
 A diffusion model that has no pipeline of its own, such as Stable Diffusion 3, Flux or Qwen-Image, becomes

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import torch
+from vllm import _custom_ops
 from vllm_omni.diffusion.attention.backends.sdpa import SDPABackend, SDPAImpl
+from vllm_omni.diffusion.diffusion_engine import DiffusionEngine
 from vllm_omni.diffusion.worker import diffusion_worker as upstream
 
 
@@ -17,20 +20,16 @@ class AttentionBackend(SDPABackend):  # type: ignore[misc]
         return _Attention
 
 
+class _Autocast(torch.autocast):  # type: ignore[misc]
+    """Pipelines turn it off on the CPU, though their models mix float32 with bfloat16."""
+
+    def __init__(self, device_type: str, dtype: Any = None, enabled: bool = True, **options: Any) -> None:
+        super().__init__(device_type, dtype, enabled or dtype == torch.bfloat16, **options)
+
+
 class Worker(upstream.DiffusionWorker):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        upstream.WorkerProc._async_output_loop = _send_outputs
+        DiffusionEngine.run_startup_warmup = lambda _: None  # a whole picture, which takes minutes here
+        torch.autocast = _Autocast
+        _custom_ops._supports_onednn = False  # its kernels know nothing of autocast
         super().__init__(*arguments, **options)
-
-
-def _send_outputs(process: Any) -> None:
-    """vLLM-Omni's own loop first copies each from the device, on a stream that the CPU lacks."""
-    for output, name, _ in iter(process._async_output_queue.get, None):
-        upstream.pack_diffusion_output_shm(output)
-        ready = upstream.AsyncOutputKind.OUTPUT_READY
-        process._enqueue_result(
-            upstream.AsyncDiffusionOutput(kind=ready, async_output_id=name, output=output)
-        )
-        with process._async_output_done:
-            process._async_output_pending -= 1
-            process._async_output_done.notify_all()

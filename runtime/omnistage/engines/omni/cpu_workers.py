@@ -37,6 +37,12 @@ class _Worker(OmniWorkerMixin, cpu_worker.CPUWorker):  # type: ignore[misc]
 class AutoregressiveWorker(_Worker):
     model_runner_cls = AutoregressiveRunner
 
+    def compile_or_warm_up_model(self) -> Any:
+        # Its talker learns its voice in the trial run that a GPU gets.
+        if type(model := self.get_model()).__name__ == "Qwen2_5OmniForConditionalGeneration":
+            model.voice_type = "Chelsie"
+        return super().compile_or_warm_up_model()
+
 
 class GenerationWorker(_Worker):
     model_runner_cls = GenerationRunner

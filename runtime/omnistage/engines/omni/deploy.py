@@ -28,8 +28,6 @@ ON_CPU: Mapping[str, Any] = {
     "kv_cache_memory_bytes": 1 << 30,
 }
 """Between vLLM-Omni's defaults, which are for GPUs, and a stage's own `args`."""
-_DIFFUSION_ON_CPU = {"enforce_eager": True, "dtype": "float32"}
-"""Its pipelines mix types, and turn autocast off on the CPU."""
 PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
 _FOR_DEVICES = (*PARALLEL, "compilation_config", "attention_backend", "attention_config", "kv_cache_dtype")
 
@@ -64,7 +62,12 @@ def deploy(source: VllmOmniSource, stages: Sequence[Stage], folder: Path) -> Dep
         if on_cpu or conducting:
             for key in _FOR_DEVICES:
                 entry.pop(key, None)
-            entry |= _DIFFUSION_ON_CPU if part.is_diffusion else ON_CPU
+            entry |= {"enforce_eager": True} if part.is_diffusion else ON_CPU
+            if topology.pipeline and (topology.pipeline.model_type, part.name) == (
+                "qwen2_5_omni",
+                "code2wav",
+            ):
+                entry["dtype"] = "float32"  # its inputs are, and the CPU has no autocast to join the two
         _place(entry, part, own)
         _yield_to(content, entry["stage_id"], own)
     if topology.pipeline is None:
