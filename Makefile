@@ -3,14 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/installed
 
-.PHONY: demo test test-quick lint models generate lock
+.PHONY: demo test test-quick test-local test-cluster lint models generate lock
 
 demo: models  ## Run the voice pipeline on the CPU, ask it a question aloud, and write answer.wav
 	$(BIN)/python scripts/demo.py
 
-test: test-quick models  ## All that CI runs: the quick tier, then real processes, models and a cluster
+test: test-quick models  ## All that CI runs: the quick tier, then the next two side by side
+	$(MAKE) --jobs=2 --keep-going --output-sync test-local test-cluster
+
+test-local: $(ENV)  ## Real processes and real models. Run `make models` first.
 	$(BIN)/pytest -q tests -m "slow and not models and not long"
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests -m "models and not long"
+
+test-cluster: $(ENV)  ## The scenarios on the test cluster. Run `make models` first.
 	$(BIN)/pytest -q e2e -m "not long"
 
 test-quick: lint  ## Under two minutes: no model and no cluster

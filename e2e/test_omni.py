@@ -13,7 +13,7 @@ from e2e.product import code, openai_client, pipeline, python_stage, wait_ready
 from tests.omni import checks, tiny, upstream
 from tests.omni.cases import CASES, FINGERPRINT, ask, open_stream, read, sound_in
 
-pytestmark = [pytest.mark.models, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.long, pytest.mark.models, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,6 @@ def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, n
         _deaths_fail_only_their_requests(client, pods, expected)
 
 
-@pytest.mark.long
 def test_whole_payloads_give_upstreams_answers(cluster, operator, namespace, model, tmp_path):
     with (
         upstream.started(model, tmp_path, False, CASES) as its_answers,
