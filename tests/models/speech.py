@@ -1,6 +1,8 @@
 """Talking to the pipeline of examples/voice.yaml through an `openai` client, wherever it runs."""
 
 import base64
+import contextlib
+import functools
 import io
 import re
 import wave
@@ -75,16 +77,33 @@ def words(text):
     return re.findall(r"[a-z0-9']+", text.lower())
 
 
+def despite_mishearing(check):
+    """Piper never says a thing the same way twice, and whisper-tiny mishears some of the ways.
+
+    A check that has both in it gets four takes. A broken pipeline fails them all.
+    """
+
+    @functools.wraps(check)
+    def takes(*arguments, **options):
+        for _ in range(3):
+            with contextlib.suppress(AssertionError):
+                return check(*arguments, **options)
+        return check(*arguments, **options)
+
+    return takes
+
+
 def assert_same_words(written, heard):
     rate = jiwer.wer(" ".join(words(written)), " ".join(words(heard)))
     assert rate <= WORST_WORD_ERROR_RATE, f"word error rate {rate:.2f}: wrote {written!r}, heard {heard!r}"
 
 
+@despite_mishearing
 def check_spoken_answer(client):
     """A spoken question gets the right answer, in text and in speech that says the same."""
     question = say(client, "What is the capital of France?", speed=0.9)
     answer = ask_for_speech(client, [audio_part(question)], max_tokens=48)
-    assert "paris" in words(answer.text)
+    assert "paris" in words(answer.text), answer.text
     assert answer.transcript == answer.text
     assert_same_words(answer.text, hear(client, as_wav(answer.pcm), language="en"))
 

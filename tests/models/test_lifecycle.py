@@ -72,8 +72,11 @@ async def test_flags_apply_aborts_arrive_and_death_is_reported(engine):
     assert counting.usage.prompt_tokens == 4
     assert sum(len(chunk.token_ids) for chunk in chunks) == counting.usage.completion_tokens == 2
 
-    labels = {"engine": "0", "model_name": SOURCE.model}
-    await until(lambda: REGISTRY.get_sample_value("vllm:generation_tokens_total", labels) >= 3, 30)
+    def generated():  # under any label: offline, vLLM names the model by its folder
+        samples = (sample for family in REGISTRY.collect() for sample in family.samples)
+        return sum(sample.value for sample in samples if sample.name == "vllm:generation_tokens_total")
+
+    await until(lambda: generated() >= 2, 30)
 
     abandoned = engine.generate(request(" four", min_tokens=2000))
     await anext(abandoned)

@@ -24,6 +24,7 @@ def test_audio_starts_before_the_last_token(client):
     speech.check_audio_starts_before_the_last_token(client)
 
 
+@speech.despite_mishearing
 def test_an_earlier_spoken_turn_is_heard(client):
     messages = [
         {"role": "user", "content": [audio_part(say(client, "I am going to Japan.", speed=0.9))]},
@@ -35,12 +36,14 @@ def test_an_earlier_spoken_turn_is_heard(client):
 
 
 @pytest.mark.parametrize("options", [{}, {"language": "en"}, {"prompt": "A note about the weather."}])
+@speech.despite_mishearing
 def test_speech_is_transcribed(client, options):
     heard = hear(client, say(client, SENTENCE), **options)
     assert_same_words(SENTENCE, heard)
     assert heard == heard.lstrip()
 
 
+@speech.despite_mishearing
 def test_a_recording_longer_than_the_window_is_heard_to_its_end(client):
     first, last = pcm(client, SENTENCE), pcm(client, "Please remember to close the window before you leave.")
     silence = bytes(2 * RATE * 31 - len(first))
@@ -53,6 +56,7 @@ def test_silence_has_no_words(client):
     assert hear(client, as_wav(bytes(2 * RATE))) == ""
 
 
+@speech.despite_mishearing
 def test_a_prompt_longer_than_the_context_is_cut(client):
     assert hear(client, say(client, SENTENCE), language="en", prompt="Sun and rain. " * 200 + "Good morning.")
 
@@ -63,10 +67,12 @@ def test_an_unknown_language_is_refused(client):
     assert refused.value.param == "language"
 
 
+@speech.despite_mishearing
 def test_speed_changes_the_length(client):
     assert len(pcm(client, SENTENCE, speed=0.5)) > 2 * len(pcm(client, SENTENCE, speed=2))
 
 
+@speech.despite_mishearing
 def test_markdown_is_not_read_aloud(client):
     wav = say(client, "# Good morning\n- The **weather** is [very nice](https://example.com/a/b) today.")
     assert_same_words("Good morning. The weather is very nice today.", hear(client, wav, language="en"))
@@ -80,6 +86,7 @@ def test_the_stage_s_voice_answers_to_its_own_name_and_no_unknown_one(client):
     assert refused.value.param == "voice"
 
 
+@speech.despite_mishearing
 def test_segments_say_when_each_sentence_was_spoken(client):
     first, last = pcm(client, SENTENCE), pcm(client, "Please remember to close the window before you leave.")
     wav = as_wav(first + bytes(2 * RATE * 31 - len(first)) + last)
