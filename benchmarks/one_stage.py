@@ -38,8 +38,10 @@ _PORT = 8100
 @contextmanager
 def _vllm_serve() -> Iterator[str]:
     flags = [f"--{name}={value}" for name, value in FLAGS.items()]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", MODEL, *flags, "--enforce-eager"]
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", *flags]
     command += [
+        f"--model={MODEL}",
+        "--enforce-eager",
         "--host=127.0.0.1",
         f"--port={_PORT}",
         "--served-model-name=relay",

@@ -74,6 +74,13 @@ def test_qwen3_tts_reads_aloud(tmp_path):
 def test_bagel_draws_from_the_thinkers_cache(tmp_path):
     """Without the cache it would draw all the same, so only its log tells."""
     with served("bagel", tmp_path, logged="Successfully received KV cache") as client:
-        extra = {"seed": 1, "num_inference_steps": 3}
-        reply = client.images.generate(model="tiny", prompt="A cat", size="48x32", extra_body=extra)
-    assert np.asarray(PIL.Image.open(io.BytesIO(b64decode(reply.data[0].b64_json)))).shape == (32, 48, 3)
+
+        def draw(prompt):
+            extra = {"seed": 1, "num_inference_steps": 3}
+            reply = client.images.generate(model="tiny", prompt=prompt, size="48x32", extra_body=extra)
+            return np.asarray(PIL.Image.open(io.BytesIO(b64decode(reply.data[0].b64_json))), int)
+
+        dog, cat, again = map(draw, ["A dog on a hill", "A cat", "A cat"])
+    assert cat.shape == (32, 48, 3)
+    assert (cat == again).all()
+    assert abs(cat - dog).mean() > 5
