@@ -58,7 +58,8 @@ def test_threads_follow_the_pod_s_cpu_limit(quota, ranks, threads, tmp_path, mon
 
 
 @pytest.mark.parametrize(
-    ("version", "supported"), [("0.30.0", True), ("0.30.1+cpu", True), ("0.29.9", False), ("dev", False)]
+    ("version", "supported"),
+    [("0.30.0", True), ("0.32.1+cpu", True), ("0.29.9", False), ("0.33.0", False), ("dev", False)],
 )
 def test_a_vllm_outside_the_tested_range_is_named(version, supported, caplog):
     check_version(version)

@@ -16,7 +16,7 @@ CITY = {
     "required": ["city"],
     "additionalProperties": False,
 }
-TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}]
 
 
 async def test_a_raw_prompt_gets_no_template(engine):

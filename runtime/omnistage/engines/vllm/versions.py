@@ -5,7 +5,7 @@ import re
 
 logger = logging.getLogger(__name__)
 
-OLDEST, NEWEST = (0, 30), (0, 30)
+OLDEST, NEWEST = (0, 30), (0, 32)
 
 
 def check_version(version: str) -> str | None:
