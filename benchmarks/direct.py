@@ -19,7 +19,7 @@ from omnistage import Text
 from omnistage.routing.order import Order
 from omnistage.routing.plan import plan_chat
 from omnistage.routing.router import Bounds, Router
-from omnistage.spec.configs import SECRET_VARIABLE, WorkerConfig
+from omnistage.spec.configs import SECRET_VARIABLE, WORKER_ENVIRONMENT, WorkerConfig
 from omnistage.spec.graph import build_graph
 from omnistage.spec.parse import parse_pipeline
 from omnistage.spec.pipeline import OmniPipeline
@@ -104,7 +104,9 @@ def _worker(config: WorkerConfig, secret: str) -> Iterator[tuple[psutil.Process,
             process = subprocess.Popen(
                 [sys.executable, "-m", "omnistage", "worker", *arguments, f"--supervisor={theirs.fileno()}"],
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {SECRET_VARIABLE: secret, "OMNISTAGE_LOG_LEVEL": "warning"},
+                env=WORKER_ENVIRONMENT
+                | os.environ
+                | {SECRET_VARIABLE: secret, "OMNISTAGE_LOG_LEVEL": "warning"},
             )
         try:
             yield psutil.Process(process.pid), map(json.loads, ours.makefile())

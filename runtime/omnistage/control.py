@@ -26,6 +26,8 @@ class Source(Struct, array_like=True):
     keep: bool
     whole: list[Record] | None = None
     """All of a small request, which spares its first stage a round trip."""
+    first: Record | None = None
+    """`Produced.first`."""
 
 
 class Position(Struct, array_like=True):
@@ -138,6 +140,8 @@ class Produced(Message, tag=43):
 
     stream: str
     kinds: int
+    first: Record | None = None
+    """The stream's very first chunk, if it is a few words. Its readers start on it while they subscribe."""
 
 
 class Ended(Message, tag=44):

@@ -2,9 +2,10 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 
-from omnistage import Data, Engine, Text, Usage
+from omnistage import Data, Engine, Tensors, Text, Usage
 from omnistage.routing.failure import Failure
 from omnistage.routing.router import Bounds
 from omnistage.worker.service import Limits
@@ -197,6 +198,36 @@ async def test_a_stage_that_gets_nothing_is_skipped_and_the_end_passes_through()
     assert await world.finish(texts(run)) == [{}]
     end = run.answer.end_of("text")
     assert (end.reason, end.usage) == ("content_filter", {"guard": (5, 0, 0)})
+
+
+@pytest.mark.parametrize(
+    ("chunk", "ahead"),
+    [(Text("Hello"), True), (Text("x" * 5000), False), (Tensors({"x": np.zeros(1)}), False)],
+)
+async def test_only_a_few_first_words_go_ahead_through_the_gateway(chunk, ahead):
+    seen = []
+
+    class First(Engine):
+        async def generate(self, request):
+            yield chunk
+
+    class Second(Engine):
+        async def generate(self, request):
+            async for each in request.input:
+                seen.append(each.kind)
+                yield Text("done")
+
+    pipeline = pipeline_of({"name": "a"}, {"name": "b", "inputs": ["a"], "output": "text"})
+    world = World(pipeline, {"a": First, "b": Second})
+    second, calls = world.workers["b:1"], []
+    dial, second._dial = second._dial, lambda *call: calls.append(call)
+    run = world.start("x")
+    await world.settle()
+    assert len(seen) == ahead
+    dial(*calls.pop())
+    assert await world.finish(texts(run)) == [{"text": ["done"]}]
+    assert seen == [chunk.kind]
+    await world.assert_all_released()
 
 
 async def test_a_request_that_kills_its_workers_kills_two():

@@ -87,6 +87,21 @@ def test_a_consumer_starts_at_its_offset():
     assert Consumer(filled(5), offset=3).settle() == [3, 4]
 
 
+@pytest.mark.parametrize("steps", range(5))
+@pytest.mark.parametrize(("kinds", "expected"), [(1, [0, 2]), (2, [1])])
+def test_a_first_record_that_also_comes_another_way_is_given_once(steps, kinds, expected):
+    log = Log({})
+    for number in range(3):
+        log.append(record(number, kind=1 + number % 2))
+    log.finish(End())
+    consumer = Consumer(log, kinds=kinds)
+    for _ in range(steps):
+        next(consumer.moves())()
+    consumer.reader.start_with(log.records[0])
+    assert kinds == 2 or int(consumer.got[0].head) == 0
+    assert consumer.settle() == expected
+
+
 def test_a_replay_that_is_too_short_is_an_error():
     consumer = Consumer(filled(2), offset=3)
     consumer.settle()

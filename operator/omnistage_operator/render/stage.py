@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from omnistage.spec.conductors import members_of
-from omnistage.spec.configs import HTTP_PORT, SECRET_VARIABLE, STREAM_PORT, STREAM_PORT_NAME, WorkerConfig
+from omnistage.spec.configs import (
+    HTTP_PORT,
+    SECRET_VARIABLE,
+    STREAM_PORT,
+    STREAM_PORT_NAME,
+    WORKER_ENVIRONMENT,
+    WorkerConfig,
+)
 from omnistage.spec.merge import merge
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.pods import Gpu
@@ -109,7 +116,7 @@ def _container(pipeline: OmniPipeline, mates: Sequence[Stage], images: Images) -
 
 
 def _env(pipeline: OmniPipeline) -> list[Object]:
-    values = dict(_ENV)
+    values = WORKER_ENVIRONMENT | _ENV
     if (cache := pipeline.spec.model_cache) and cache.read_only:
         values |= {"HF_HUB_CACHE": f"{MODELS_FOLDER}/huggingface/hub", "HF_HUB_OFFLINE": "1"}
     elif cache:

@@ -8,7 +8,7 @@ from omnistage.local.child import Child
 from omnistage.local.gpus import VISIBLE, find_gpus, share_gpus
 from omnistage.local.supervisor import LOOPBACK
 from omnistage.spec.base import GATEWAY
-from omnistage.spec.configs import SECRET_VARIABLE, GatewayConfig, WorkerConfig
+from omnistage.spec.configs import SECRET_VARIABLE, WORKER_ENVIRONMENT, GatewayConfig, WorkerConfig
 from omnistage.spec.pipeline import OmniPipeline
 
 
@@ -32,7 +32,8 @@ def lay_out(
         for replica in range(stage.replicas):
             devices = {VISIBLE: ",".join(shares.get((stage.name, replica), []))} if gpus else {}
             name = _name(stage.name, replica, stage.replicas)
-            children.append(Child(name, stage.name, [*arguments, "--stream-port=0"], shared | devices | own))
+            environment = WORKER_ENVIRONMENT | shared | devices | own
+            children.append(Child(name, stage.name, [*arguments, "--stream-port=0"], environment))
     config = folder / f"{GATEWAY}.json"
     config.write_text(GatewayConfig.of(pipeline).to_json())
     count = max(1, pipeline.spec.gateway.replicas)

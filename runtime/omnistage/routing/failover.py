@@ -115,4 +115,4 @@ class Failover:
             placement.retried = True
         self._run.unplace(placement)
         placement.state, placement.stream, placement.lost = State.PENDING, "", False
-        placement.produced, placement.end = 0, None
+        placement.produced, placement.first, placement.end = 0, None, None

@@ -77,6 +77,7 @@ class Placement:
     replica: "Replica | None" = None
     """None also when the stream is lost, or when the gateway holds it."""
     produced: int = 0
+    first: Record | None = None
     end: End | None = None
     keep: bool = False
     lost: bool = False

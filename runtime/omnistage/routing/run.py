@@ -202,6 +202,10 @@ class Run:
                 if report.kinds & AUDIO:
                     times.first_audio = times.first_audio or monotonic()
                 placement.produced = report.kinds
+                if report.first:
+                    placement.first = report.first
+                    if reader := placement.history.reader:
+                        reader.start_with(report.first)
             case Ended():
                 times.ended = monotonic()
                 placement.state, placement.end = State.ENDED, report.end
@@ -282,7 +286,9 @@ class Run:
             whole = log.records if log and log.end is not None and log.size < BULK_BYTES else None
             return Source(REQUEST, stream, None, edge.via, edge.kinds, False, whole)
         address = origin.replica.address if origin.replica else None
-        return Source(origin.name, origin.stream, address, edge.via, edge.kinds, origin.keep)
+        return Source(
+            origin.name, origin.stream, address, edge.via, edge.kinds, origin.keep, first=origin.first
+        )
 
     def _queue_time_out(self, placement: Placement) -> None:
         replicas, seconds = placement.pool.replicas.values(), self.router.bounds.queue_seconds

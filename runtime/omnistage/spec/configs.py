@@ -23,6 +23,8 @@ STREAM_PORT = 7000
 STREAM_PORT_NAME = "streams"
 SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
 """Holds what a pipeline's processes know each other by."""
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""ZMQ receives each tensor into fresh memory. In small pages, mapping that costs more than the transfer."""
 GRPC_PORT = 50051
 GRPC_ADDRESS_VARIABLE = "OMNISTAGE_GRPC_ADDRESS"
 CONTROL_TOKEN_VARIABLE = "OMNISTAGE_CONTROL_TOKEN"

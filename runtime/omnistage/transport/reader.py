@@ -37,14 +37,14 @@ class Reader:
         self._consumer, self._kinds, self._window = consumer, kinds, window
         self._on_records, self._on_lost = on_records, on_lost
         self._inlet: Inlet | None = None
-        self._id = self._turn = 0
+        self._id = self._turn = self._ahead = 0
         self._early: dict[int, Chunks] = {}
         self.received = self._consumed = self._granted = 0
 
     def attach(self, inlet: Inlet, stream: str) -> None:
         self.detach()
         if self.end is None:
-            self._inlet, self._id, self._turn = inlet, inlet.next_id(), 0
+            self._inlet, self._id, self._turn, self._ahead = inlet, inlet.next_id(), 0, 0
             self._granted = self._consumed
             inlet.readers[self._id] = self
             credit = self._window - (self.received - self._consumed)
@@ -56,12 +56,20 @@ class Reader:
             self._inlet.send(Unsubscribe(self._id, for_good))
             self._leave()
 
+    def start_with(self, first: Record) -> None:
+        """The stream's first record has come another way, before or after `attach`."""
+        if self.offset == 0 and self.end is None and first.kind & self._kinds:
+            self._ahead = 1
+            self.take([first], 1, None)
+
     def receive(self, chunks: Chunks) -> None:
         if chunks.turn != self._turn + 1:
             self._early[chunks.turn] = chunks  # bounded by the credit that we gave
             return
         while True:
             self._turn += 1
+            if self._ahead:
+                chunks.records, self._ahead = chunks.records[1:], 0
             self.steady = self.steady and chunks.steady
             self.take(chunks.records, chunks.offset, chunks.end)
             if self._turn + 1 not in self._early:

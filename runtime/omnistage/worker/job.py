@@ -46,6 +46,7 @@ logger = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.001
 """A generator that never waits gives up the loop this often, so that its chunks leave and others run."""
+_FIRST_BYTES = 4096
 
 
 class Stalled(Exception):
@@ -98,6 +99,8 @@ class Job:
             if source.whole is not None or not source.stream:
                 feed.reader.take(source.whole or [], feed.reader.offset, End())
                 return
+            if source.first:
+                feed.reader.start_with(source.first)
             link = self._service.link_to(source.address) if source.address else self.link
             feed.reader.attach(link, source.stream)
 
@@ -237,8 +240,10 @@ class Job:
         if record.kind == AUDIO:
             self._playback.add(seconds_of(record), monotonic())
         if not record.kind & self._kinds:
+            few_words = not record.buffers and record.size <= _FIRST_BYTES
+            first = record if few_words and not self._kinds and self.log.steady else None
             self._kinds |= record.kind
-            self.link.send(Produced(self.stream, self._kinds))
+            self.link.send(Produced(self.stream, self._kinds, first))
 
     async def _wait_for_room(self) -> None:
         log, seconds = self.log, self._service.limits.stall_seconds
