@@ -33,10 +33,16 @@ class Source(Engine):
 
 
 class Relay(Engine):
-    """Passes text on. Of a tensor it passes on its size and when it came."""
+    """Passes text on. Of each tensor it notes the size and the time, and gives the notes at the end."""
 
     max_concurrency = 2000
 
     async def generate(self, request: Request) -> AsyncIterator[Chunk]:
+        notes = []
         async for chunk in request.input:
-            yield chunk if isinstance(chunk, Text) else Text(f"{chunk.tensors['x'].nbytes} {monotonic()}")
+            if isinstance(chunk, Text):
+                yield chunk
+            else:
+                notes.append(Text(f"{chunk.tensors['x'].nbytes} {monotonic()}"))
+        for note in notes:
+            yield note

@@ -23,8 +23,12 @@ STREAM_PORT = 7000
 STREAM_PORT_NAME = "streams"
 SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
 """Holds what a pipeline's processes know each other by."""
-WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-"""ZMQ receives each tensor into fresh memory. In small pages, mapping that costs more than the transfer."""
+_MALLOC = ("hugetlb=1", f"mmap_threshold={32 << 20}", f"trim_threshold={64 << 20}")
+WORKER_ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)}
+"""ZMQ allocates for each tensor, and mapping small fresh pages costs more than the transfer.
+
+So malloc asks for huge pages, and starts with the thresholds that it would otherwise grow to at most.
+"""
 GRPC_PORT = 50051
 GRPC_ADDRESS_VARIABLE = "OMNISTAGE_GRPC_ADDRESS"
 CONTROL_TOKEN_VARIABLE = "OMNISTAGE_CONTROL_TOKEN"
