@@ -3,16 +3,19 @@
 import socket
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import psutil
 import yaml
 
 from benchmarks.figures import HEADER, Figure
 from tests.omni import tiny
 from tests.running import up, wait_for
 
-ROUNDS = 15
+ROUNDS = 41
 _UPSTREAM = """
 import sys
 from omnistage.engines.omni.life import prepare
@@ -33,6 +36,19 @@ def first_audio(url: str, sign: str, **fields: object) -> float:
         with client.stream("POST", f"{url}/v1/chat/completions", json=body) as reply:
             reply.raise_for_status()
             return [time.perf_counter() - started for line in reply.iter_lines() if sign in line][0]  # noqa: RUF015
+
+
+@contextmanager
+def _frozen(processes: Sequence[psutil.Process]) -> Iterator[None]:
+    """vLLM-Omni's processes poll when idle, which would take CPU from the side whose turn it is."""
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+        time.sleep(0.2)
 
 
 def _is_up(url: str) -> bool:
@@ -66,15 +82,15 @@ def measure(folder: Path) -> Figure:
     ):
         wait_for(lambda: server.poll() is not None or _is_up(theirs), 1200)
         assert server.poll() is None, log.read_text()[-4000:]
-        pairs = [
-            (
-                1000 * first_audio(ours.url, '"data":', audio={"format": "pcm16"}),
-                1000 * first_audio(theirs, '"modality":"audio"'),
-            )
-            for _ in range(2 + ROUNDS)
-        ][2:]
-    split, whole = zip(*pairs, strict=True)
-    return Figure("First audio, tiny Qwen3-Omni", "ms", split, whole, at_most=1.1)
+        our_engines = [child for pid in ours.pids().values() for child in psutil.Process(pid).children(True)]
+        upstream = [psutil.Process(server.pid), *psutil.Process(server.pid).children(True)]
+        split, whole = [], []
+        for _ in range(2 + ROUNDS):
+            with _frozen(upstream):
+                split.append(1000 * first_audio(ours.url, '"data":', audio={"format": "pcm16"}))
+            with _frozen(our_engines):
+                whole.append(1000 * first_audio(theirs, '"modality":"audio"'))
+    return Figure("First audio, tiny Qwen3-Omni", "ms", split[2:], whole[2:], at_most=1.1)
 
 
 if __name__ == "__main__":
