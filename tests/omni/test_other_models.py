@@ -80,7 +80,7 @@ def test_bagel_draws_from_the_thinkers_cache(tmp_path):
             reply = client.images.generate(model="tiny", prompt=prompt, size="48x32", extra_body=extra)
             return np.asarray(PIL.Image.open(io.BytesIO(b64decode(reply.data[0].b64_json))), int)
 
-        dog, cat, again = map(draw, ["A dog on a hill", "A cat", "A cat"])
+        cat, dog, again = map(draw, ["A cat", "A dog on a hill", "A cat"])
     assert cat.shape == (32, 48, 3)
     assert (cat == again).all()
     assert abs(cat - dog).mean() > 5

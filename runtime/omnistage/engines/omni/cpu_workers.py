@@ -11,12 +11,22 @@ from vllm_omni.worker.gpu_ar_model_runner import GPUARModelRunner
 from vllm_omni.worker.gpu_generation_model_runner import GPUGenerationModelRunner
 from vllm_omni.worker.mixins import OmniWorkerMixin
 
+from omnistage.engines.omni.cpu_kv import read_blocks
+
 
 class AutoregressiveRunner(GPUARModelRunner, CPUModelRunner):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         # The CPU runner makes each buffer's two halves one, and vLLM-Omni has added buffers since.
         self._postprocess_tensors()
+        extract = self.kv_transfer_manager._extract_kv_cache
+
+        def extract_in_order(request: str, blocks: list[int], length: int, layers: Any, *rest: Any) -> Any:
+            """The cache has the shape of a GPU's, and vLLM-Omni would read it in a GPU's order."""
+            pairs = [read_blocks(layer, blocks) for layer in layers]
+            return extract(request, list(range(len(blocks))), length, pairs, *rest)
+
+        self.kv_transfer_manager._extract_kv_cache = extract_in_order
 
 
 class GenerationRunner(GPUGenerationModelRunner, CPUModelRunner):  # type: ignore[misc]
