@@ -13,7 +13,7 @@ from e2e.product import code, openai_client, pipeline, python_stage, wait_ready
 from tests.omni import checks, tiny, upstream
 from tests.omni.cases import CASES, FINGERPRINT, ask, open_stream, read, sound_in
 
-pytestmark = [pytest.mark.long, pytest.mark.models, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.models, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +21,7 @@ def model(tmp_path_factory):
     return tiny.checkpoint("qwen3-omni", tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.long
 def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, namespace, model, tmp_path):
     with (
         upstream.started(model, tmp_path, True, CASES) as its_answers,
@@ -35,10 +36,11 @@ def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, n
         _deaths_fail_only_their_requests(client, pods, expected)
 
 
-def test_whole_payloads_give_upstreams_answers(cluster, operator, namespace, model, tmp_path):
+@pytest.mark.parametrize("chunked", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_answers_are_upstreams(cluster, operator, namespace, model, tmp_path, chunked):
     with (
-        upstream.started(model, tmp_path, False, CASES) as its_answers,
-        serving(cluster, namespace, model, chunked=False, replicas=1) as (client, pods),
+        upstream.started(model, tmp_path, chunked, CASES) as its_answers,
+        serving(cluster, namespace, model, chunked, replicas=1) as (client, pods),
     ):
         checks.answers_equal(client, its_answers())
         pods.wait_until_empty()
