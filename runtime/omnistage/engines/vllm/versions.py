@@ -13,6 +13,6 @@ def check_version(version: str) -> str | None:
     release = re.match(r"(\d+)\.(\d+)", version)
     if release and OLDEST <= (int(release[1]), int(release[2])) <= NEWEST:
         return None
-    supported = " to ".join(".".join(map(str, each)) for each in sorted({OLDEST, NEWEST}))
-    logger.warning("%s", warning := f"this is vLLM {version}, and omnistage supports {supported}")
+    oldest, newest = (".".join(map(str, each)) for each in (OLDEST, NEWEST))
+    logger.warning("%s", warning := f"this is vLLM {version}, and omnistage supports {oldest} to {newest}")
     return warning
