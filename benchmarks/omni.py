@@ -13,7 +13,7 @@ import yaml
 
 from benchmarks.figures import HEADER, Figure
 from tests.omni import tiny
-from tests.running import up, wait_for
+from tests.running import is_healthy, up, wait_for
 
 ROUNDS = 41
 _UPSTREAM = """
@@ -51,14 +51,6 @@ def _frozen(processes: Sequence[psutil.Process]) -> Iterator[None]:
         time.sleep(0.2)
 
 
-def _is_up(url: str) -> bool:
-    try:
-        return httpx.get(f"{url}/health").is_success
-    except httpx.TransportError:
-        time.sleep(1)
-        return False
-
-
 def measure(folder: Path) -> Figure:
     model = tiny.checkpoint("qwen3-omni", folder / "model")
     head = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniPipeline", "metadata": {"name": "tiny"}}
@@ -80,7 +72,7 @@ def measure(folder: Path) -> Figure:
         tiny.in_background(log, "-c", _UPSTREAM, "serve", model, deploy, *flags) as server,
         up(file, timeout=1200) as ours,
     ):
-        wait_for(lambda: server.poll() is not None or _is_up(theirs), 1200)
+        wait_for(lambda: server.poll() is not None or is_healthy(theirs), 1200)
         assert server.poll() is None, log.read_text()[-4000:]
         our_engines = [child for pid in ours.pids().values() for child in psutil.Process(pid).children(True)]
         upstream = [psutil.Process(server.pid), *psutil.Process(server.pid).children(True)]

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 from statistics import median
 from time import monotonic
 
-import httpx
 import uvloop
 
 from benchmarks.chat_stream import deltas, new_session, texts
 from benchmarks.direct import as_file, relay
 from benchmarks.figures import Figure
-from tests.running import up, wait_for
+from tests.running import is_healthy, up, wait_for
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLAGS = {"max-model-len": 2048, "max-num-seqs": 16, "dtype": "float32", "kv-cache-memory-bytes": 1 << 29}
@@ -55,13 +54,6 @@ def _vllm_serve() -> Iterator[str]:
         process.wait()
 
 
-def _answers(url: str) -> bool:
-    try:
-        return httpx.get(f"{url}/health").is_success
-    except httpx.TransportError:
-        return False
-
-
 async def _round(urls: list[str], number: int) -> list[tuple[float, float]]:
     """Each server's time to first token in ms, and its tokens a second. They take turns."""
     firsts: dict[str, list[float]] = {url: [] for url in urls}
@@ -94,7 +86,7 @@ def measure(rounds: int) -> Iterator[Figure]:
     }
     document = relay(1) | {"spec": {"stages": [stage]}}
     with _vllm_serve() as url, as_file(document) as file, up(file, 900, ENVIRONMENT) as running:
-        wait_for(lambda: _answers(url), 600)
+        wait_for(lambda: is_healthy(url), 600)
         runs = [uvloop.run(_round([running.url, url], number)) for number in range(rounds + 1)][1:]
     firsts, rates = ([[run[side][field] for run in runs] for side in (0, 1)] for field in (0, 1))
     yield Figure("One `vllm` stage, `vllm serve`", "tokens/s", rates[0], rates[1], at_least=0.97)

@@ -22,6 +22,15 @@ def wait_for(condition: Callable[[], Any], timeout: float = 60, what: Callable[[
     return result
 
 
+def is_healthy(url: str) -> bool:
+    """For another project's server, which announces nothing."""
+    try:
+        return httpx.get(f"{url}/health").is_success
+    except httpx.TransportError:
+        time.sleep(1)
+        return False
+
+
 class Running:
     url: str
     client: openai.OpenAI
