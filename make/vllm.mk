@@ -24,3 +24,11 @@ $(NEWEST)/installed: locks/vllm-newest.txt | $(ENV)
 .PHONY: test-compile-cache
 test-compile-cache: $(ENV)  ## What vLLM compiles on the CPU serves the next pod
 	$(BIN)/pytest -q -s tests/models/test_compile_cache.py
+
+.PHONY: test-adapters test-embeddings
+test-adapters: models  ## LoRA adapters on a split model, against transformers
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/models/test_adapters.py
+
+test-embeddings: $(ENV)  ## A real embedding model, against transformers
+	$(BIN)/python scripts/fetch_models.py examples/embeddings.yaml
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/models/test_embeddings.py

@@ -23,7 +23,8 @@ def pipeline_of(*stages, **spec):
     """A stage with no engine is a `python` one."""
     engine = {"python": {"class": "any:Class"}}
     stages = [
-        stage if {"vllm", "vllmOmni", "piper", "python"} & set(stage) else stage | engine for stage in stages
+        stage if {"vllm", "vllmOmni", "piper", "python", "openai"} & set(stage) else stage | engine
+        for stage in stages
     ]
     metadata = {"name": "test"}
     document = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniPipeline", "metadata": metadata}
@@ -111,10 +112,12 @@ class World:
             if wire.owner == address:
                 wire.transmit = wire.transmit_bulk = lambda *_: None
 
-    def start(self, text, outputs=("text",), streamed=True, gateway=0):
+    def start(self, text, outputs=("text",), streamed=True, gateway=0, **options):
         plan = plan_chat(self.graph, TEXT, outputs)
         contexts = {step.node.name: json.encode([[], {}, {}]) for step in plan}
-        spec = RunSpec(f"r{next(self._numbers)}", plan, [to_record(Text(text))], contexts, streamed)
+        spec = RunSpec(
+            f"r{next(self._numbers)}", plan, [to_record(Text(text))], contexts, streamed, **options
+        )
         return Run(self.routers[gateway], spec)
 
     async def step(self):

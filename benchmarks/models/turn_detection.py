@@ -5,7 +5,7 @@ from time import process_time
 import psutil
 
 from omnistage.gateway.realtime.audio.formats import Format
-from omnistage.gateway.realtime.audio.turn_detection import InputBuffer
+from omnistage.gateway.realtime.audio.turn_detection import InputBuffer, Stopped
 from omnistage.gateway.realtime.settings import TurnDetection
 from tests.gateway.realtime.talking import silence, speech
 
@@ -17,7 +17,7 @@ def listen(pcm: bytes) -> InputBuffer:
     buffer = InputBuffer()
     buffer.configure(Format(), TurnDetection())
     changes = [each for at in range(0, len(pcm), PIECE) for each in buffer.append(pcm[at : at + PIECE])]
-    assert len(changes) == 2
+    assert sum(isinstance(change, Stopped) for change in changes) == 1
     return buffer
 
 

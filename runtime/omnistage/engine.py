@@ -84,6 +84,8 @@ class Request:
     """When the request times out, on the clock of `time.time()`."""
     wanted: Collection[str] = ()
     """The chunk types that anyone will read from this stage. An engine can spare itself the others."""
+    affinity: str = ""
+    """The same for the turns of one conversation, and for others that open alike. It is no identity."""
     resumed: Sequence[Any] = ()
     """For an engine that `can_resume`: the chunks that a lost replica had yielded. Yield what follows."""
     caller: Caller | None = field(default=None, repr=False)
@@ -138,6 +140,15 @@ class Engine:
 
     Unset, it does if this is the last stage to take text on the way to the `audio` output.
     """
+
+    speculative: bool | None = None
+    """It has no side effects, so a realtime session may start it in a pause, on a turn that may go on.
+
+    Unset, that holds for a stage that only transcribes.
+    """
+
+    live_input: bool = False
+    """In a realtime session it gets a turn's audio piece by piece, while the turn is spoken."""
 
     tensor_device: Any = None
     """A CUDA device, such as `"cuda"`, for the torch tensors in the inputs. Unset, they arrive on the CPU."""

@@ -41,6 +41,8 @@ class Position(Struct, array_like=True):
 
 SLEEP, WAKE, UPDATE_WEIGHTS = CHANGES = ("sleep", "wake", "update_weights")
 """The methods whose effect lasts, so that replicas which start later must be given it too."""
+SPECULATIVE, LIVE_INPUT = TRAITS = ("speculative", "live_input")
+"""The attributes of an engine that a gateway goes by."""
 HOLD = ":hold"
 """Not an engine's method. See `routing/holds.py`. It takes a list of stages, and an empty one ends it."""
 
@@ -189,6 +191,8 @@ class Reply(Message, tag=48):
     id: int
     result: bytes = b"null"
     error: str | None = None
+    refused: bool = False
+    """The error is the caller's fault, and is fit to show."""
 
 
 class ReplicaState(Message, tag=49):
@@ -202,6 +206,8 @@ class ReplicaState(Message, tag=49):
     changing: bool
     holds: dict[int, list[str]] | None = None
     """The stages of each hold, by its version. None from a worker that knows of no holds."""
+    traits: dict[str, bool] = field(default_factory=dict)
+    """Those of the `TRAITS` that its engine sets."""
 
 
 gateway_decoder = decoder_for(

@@ -34,7 +34,8 @@ RANGES: Mapping[str, Any] = {
 }
 _LEAST_TOP_P = 1e-6
 SAMPLING_SETTINGS = frozenset(RANGES) - {"min_tokens"}
-TRANSCRIPTION_SETTINGS = SAMPLING_SETTINGS | {"language", "prompt", "timestamps"}
+TRANSCRIPTION_SETTINGS = SAMPLING_SETTINGS | {"language", "prompt", "task", "timestamps"}
+EMBEDDING_SETTINGS = frozenset(["add_special_tokens", "dimensions", "truncate_prompt_tokens"])
 CHAT_SETTINGS = SAMPLING_SETTINGS | {
     "add_generation_prompt",
     "bad_words",

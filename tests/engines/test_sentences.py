@@ -28,6 +28,14 @@ def split(*chunks):
         ("Steps:\n1. Mix.\n2. Bake", ["Steps:", "1. Mix.", "2. Bake"]),
         ("Dial *67, [[a]]\0b", ["Dial *67, a b"]),
         (" ... \n\n", []),
+        (
+            "Well, if you leave before six, as most do, you pay 1,000 less. After six in the evening, more.",
+            [
+                "Well, if you leave before six,",
+                "as most do, you pay 1,000 less.",
+                "After six in the evening, more.",
+            ],
+        ),
     ],
 )
 def test_text_becomes_sentences(text, sentences):

@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import httpx
 import openai
 import pytest
 
@@ -136,3 +137,35 @@ def test_vllm_s_own_fields_change_the_prompt_and_the_answer(client):
 def test_a_prompt_is_cached_only_for_its_own_salt(client):
     replies = [chat(client, "cat" + " cat" * 300, max_tokens=1, cache_salt=salt) for salt in ("a", "b", "a")]
     assert [reply.usage.prompt_tokens_details.cached_tokens > 0 for reply in replies] == [False, False, True]
+
+
+def test_a_prompt_s_tokens_are_those_that_the_tokenizer_routes_give(voice, client):
+    def post(path, **body):
+        return httpx.post(f"{voice.url}/{path}", json=body).raise_for_status().json()
+
+    reply = chat(client, FRANCE, return_token_ids=True)
+    tokens = post("tokenize", messages=[{"role": "user", "content": FRANCE}], return_token_strs=True)
+    assert tokens["tokens"] == reply.prompt_token_ids
+    assert tokens["count"] == len(tokens["token_strs"]) == reply.usage.prompt_tokens
+    assert len(reply.choices[0].token_ids) == reply.usage.completion_tokens
+    assert post("detokenize", tokens=reply.choices[0].token_ids)["prompt"].startswith(text(reply))
+    long = post("tokenize", prompt="word " * 5000)
+    assert long["count"] > long["max_model_len"]
+    assert post("detokenize", tokens=long["tokens"])["prompt"] == "word " * 5000
+    assert httpx.post(f"{voice.url}/detokenize", json={"tokens": [2**30]}).status_code == 400
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_prompt_is_scored_as_its_tokens_were_when_they_were_generated(client):
+    def complete(prompt, extra, **options):
+        options |= {"model": MODEL, "temperature": 0, "logprobs": 1, "extra_body": extra}
+        return client.completions.create(prompt=prompt, **options).choices[0]
+
+    first = complete("The capital of", {"return_token_ids": True, "ignore_eos": True}, max_tokens=4)
+    ids = first.prompt_token_ids + first.token_ids
+    again = complete(ids, {"prompt_logprobs": 1}, max_tokens=1, echo=True)
+    assert again.text.startswith("The capital of" + first.text)
+    assert again.logprobs.token_logprobs[0] is again.prompt_logprobs[0] is None
+    assert again.logprobs.token_logprobs[-5:-1] == pytest.approx(first.logprobs.token_logprobs, abs=1e-3)
+    last = again.prompt_logprobs[-1][str(ids[-1])]
+    assert (last["rank"], last["logprob"]) == (1, again.logprobs.token_logprobs[-2])

@@ -194,7 +194,13 @@ def test_a_route_publishes_the_api_and_the_playground_alone_with_no_time_limit(p
     spec = find(objects, "HTTPRoute", "gateway")["spec"]
     (rule,) = spec.pop("rules")
     assert spec == route
-    assert [match["path"]["value"] for match in rule["matches"]] == ["/v1", "/openapi.json", *more]
+    assert [match["path"]["value"] for match in rule["matches"]] == [
+        "/v1",
+        "/openapi.json",
+        "/tokenize",
+        "/detokenize",
+        *more,
+    ]
     assert rule["backendRefs"] == [{"name": "p-gateway", "port": 80}]
     assert "p-gateway" in [obj["metadata"]["name"] for obj in objects if obj["kind"] == "Service"]
     assert rule["timeouts"] == {"request": "0s"}

@@ -1,7 +1,7 @@
 import pytest
 
 from omnistage.routing.failure import Failure
-from omnistage.routing.plan import plan_chat, plan_route
+from omnistage.routing.plan import plan_chat, plan_route, showing_prompt
 from omnistage.routing.taps import TapPlanner
 from omnistage.transport.codec import AUDIO, IMAGE, TEXT, VIDEO
 from tests.simulation import pipeline_of
@@ -78,3 +78,27 @@ def test_no_language_model_answers_an_earlier_turn_again_for_its_filter():
     think = {"name": "think", "inputs": ["listen"], "vllm": {"model": "m"}}
     graph = pipeline_of(WHISPER, think, {"name": "filter", "inputs": ["think"], "output": "text"}).graph
     assert TapPlanner(graph).of_all(graph.nodes) == {"listen": TEXT}
+
+
+def names(plan):
+    return {step.name for step in plan}
+
+
+def test_a_sink_makes_no_stage_run_but_those_that_lead_only_to_it():
+    graph = pipeline_of(
+        {"name": "think", "output": "text", "accepts": ["text"]},
+        {"name": "speak", "inputs": ["think"], "output": "audio", "accepts": ["text"]},
+        {"name": "mix", "inputs": ["speak"]},
+        {"name": "record", "inputs": ["mix"], "output": "none"},
+        {"name": "log", "output": "none"},
+    ).graph
+    assert names(plan_chat(graph, TEXT, ("text",))) == {"think", "log"}
+    assert names(plan_chat(graph, TEXT, ("text", "audio"))) == set(graph.by_name)
+    assert names(plan_route(graph, "speech", TEXT)) == set(graph.by_name) - {"think"}
+
+
+def test_a_prompt_is_shown_only_if_the_client_may_see_all_of_it():
+    writer = {"name": "think", "inputs": ["retrieve"], "output": "text"}
+    graph = pipeline_of({"name": "retrieve"}, writer).graph
+    with pytest.raises(Failure, match="'retrieve' yields, which is no output"):
+        showing_prompt(plan_chat(graph, TEXT, ("text",)), "return_token_ids")

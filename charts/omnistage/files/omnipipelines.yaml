@@ -331,12 +331,22 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
                     output:
-                      description: What the client gets from this stage. `transcript` is what the user said.
+                      description: What the client gets from this stage. `transcript` is what the user said, and
+                        `none` is nothing.
                       enum:
                       - text
                       - audio
                       - image
                       - transcript
+                      - embedding
+                      - data
+                      - none
+                      type: string
+                    routing:
+                      description: '`prefix` keeps a conversation on one replica, and is a language model''s default.'
+                      enum:
+                      - prefix
+                      - leastLoaded
                       type: string
                     accepts:
                       description: The chunk types that the stage takes; the others pass it by. Each engine has
@@ -376,10 +386,12 @@ spec:
                           minLength: 1
                           type: string
                         task:
-                          description: '`chat` answers a conversation. `transcription` turns speech into text.'
+                          description: '`chat` answers a conversation. `transcription` turns speech into text, `embedding`
+                            text to vectors.'
                           enum:
                           - chat
                           - transcription
+                          - embedding
                           type: string
                         role:
                           description: Do one part of a chat model's work. A `decode` stage reads the `prefill`
@@ -389,6 +401,14 @@ spec:
                           - decode
                           - encode
                           type: string
+                        adapters:
+                          description: 'LoRA adapters of a chat model: a name for clients'' `model`, and a Hugging
+                            Face name or a folder.'
+                          type: object
+                          additionalProperties:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
                         args:
                           description: 'Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-`
                             are the same.'
@@ -479,6 +499,7 @@ spec:
                           - chat
                           - transcription
                           - speech
+                          - embedding
                           type: string
                         apiKeySecretRef:
                           description: Its API key. The default `key` is `token`. Locally, set OPENAI_API_KEY in

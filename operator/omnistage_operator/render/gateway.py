@@ -9,6 +9,7 @@ from omnistage.spec.configs import (
     GRPC_PORT,
     HTTP_PORT,
     SECRET_VARIABLE,
+    TOKENIZER_PATHS,
     GatewayConfig,
 )
 from omnistage.spec.merge import merge
@@ -126,7 +127,7 @@ def _http_routes(pipeline: OmniPipeline) -> list[Object]:
     """`/metrics`, `/load` and `/control` stay inside the cluster."""
     if not (route := (gateway := pipeline.spec.gateway).route):
         return []
-    paths = [("PathPrefix", "/v1"), ("Exact", "/openapi.json")]
+    paths = [("PathPrefix", "/v1"), *(("Exact", path) for path in ("/openapi.json", *TOKENIZER_PATHS))]
     paths += [("Exact", "/"), ("PathPrefix", "/playground")] if gateway.playground else []
     rule = {
         "matches": [{"path": {"type": type_, "value": path}} for type_, path in paths],

@@ -21,6 +21,12 @@ def last_user_turn(messages: Sequence[Message]) -> int:
     return max((index for index, message in enumerate(messages) if message.get("role") == "user"), default=-1)
 
 
+def typed_turn(messages: Sequence[Message]) -> list[Text]:
+    """The text of the last user turn, as a gateway would send it."""
+    parts = _parts(messages[last]) if (last := last_user_turn(messages)) >= 0 else ()
+    return [Text(part["text"], source=REQUEST) for part in parts if "text" in part]
+
+
 def sent_and_made(chunks: Sequence[Chunk]) -> tuple[list[Chunk], list[Chunk]]:
     """The client's chunks, and those of other stages, with each run of a stage's text joined."""
     made: list[Chunk] = []

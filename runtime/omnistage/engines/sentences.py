@@ -12,6 +12,12 @@ from omnistage.chunks import Chunk, Text
 LONGEST = 300
 """Characters. Synthesis takes time and memory that grow faster than a sentence's length."""
 
+FIRST_CLAUSE = 24
+"""Characters. The first sentence is spoken from a clause as long as this, and each later piece of it is at
+least twice all that went before, which is playing meanwhile."""
+
+CLAUSE_ENDS = (",", ";", ":", "\N{EM DASH}")
+UNSPACED_CLAUSE_ENDS = "\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}"
 STOPS = ".!?…।؟"
 UNSPACED_STOPS = "。\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}"
 CLOSERS = "\"')]»”\N{RIGHT SINGLE QUOTATION MARK}"
@@ -46,6 +52,8 @@ class Sentences:
     def __init__(self) -> None:
         self._pending = ""
         self._starts_line = True
+        self._clauses: int | None = 0
+        """The characters of the first sentence that have been given. None once all have."""
 
     def feed(self, text: str) -> Iterator[str]:
         for character in text:
@@ -61,7 +69,11 @@ class Sentences:
             return sentence
         if character.isspace() and self._at_end():
             return self._take(len(self._pending))
+        if character.isspace() and self._pending.endswith(CLAUSE_ENDS) and (clause := self._take_clause()):
+            return clause
         self._pending += character
+        if character in UNSPACED_CLAUSE_ENDS and (clause := self._take_clause()):
+            return clause
         if character in UNSPACED_STOPS:
             return self._take(len(self._pending))
         return self._take(self._best_break()) if len(self._pending) >= LONGEST else ""
@@ -74,6 +86,13 @@ class Sentences:
         # A number alone is a list item's only at the start of a line.
         return not exception or (text[-2].isdigit() and not self._starts_line)
 
+    def _take_clause(self) -> str:
+        if (given := self._clauses) is None or len(self._pending) < max(FIRST_CLAUSE, 2 * given):
+            return ""
+        clause = self._take(len(self._pending))
+        self._clauses = given + len(clause)
+        return clause
+
     def _best_break(self) -> int:
         for marks in ((", ", "; ", ": ", "\N{FULLWIDTH COMMA}"), (" ",)):
             if (place := max(self._pending.rfind(mark) for mark in marks)) >= LONGEST // 3:
@@ -83,6 +102,7 @@ class Sentences:
     def _take(self, length: int) -> str:
         sentence = _as_text(self._pending[:length])
         self._pending, self._starts_line = self._pending[length:], False
+        self._clauses = None if sentence else self._clauses
         return sentence
 
 

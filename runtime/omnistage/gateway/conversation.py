@@ -106,6 +106,10 @@ class Conversation:
         return {_MEDIA_KINDS.get(_as_typed(part)["type"], "text") for part in self._turn}
 
     @property
+    def has_media(self) -> bool:
+        return bool(self._media)
+
+    @property
     def has_video(self) -> bool:
         return any(media.kind == "video" for media in self._media)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from time import monotonic
 from typing import Any
@@ -20,6 +20,7 @@ from omnistage.gateway.server.budget import Claim
 from omnistage.gateway.server.errors import invalid, unsupported
 from omnistage.gateway.server.tasks import own_turn
 from omnistage.gateway.stage_context import MAX_CONTEXT_BYTES, MAX_PROMPT_CHARACTERS, too_long
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.failure import Failure
 from omnistage.routing.fair_queue import Client
 from omnistage.routing.plan import Plan, plan_chat, plan_route
@@ -70,6 +71,11 @@ class PipelineRequest:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     seconds: float | None = None
     priority: int = 0
+    model: str | None = None
+    """As the client named it, which may be an adapter."""
+    affinity: Affinity | None = None
+    is_open: bool = False
+    is_speculative: bool = False
 
 
 class Pipeline:
@@ -79,6 +85,7 @@ class Pipeline:
         self.plan_route = cache(partial(plan_route, config.graph))
         self.observers: list[Callable[[Run], None]] = []
         """Each is shown every run as it ends."""
+        self.models = [*config.served_model_names, *config.graph.adapters]
         self.taps = TapPlanner(config.graph)
         self.like_vllm_omni = config.audio_chunks == "vllmOmni"
         nodes = self.graph.nodes
@@ -88,7 +95,7 @@ class Pipeline:
         self._in_order = members or [node.name for node in nodes]
 
     def model_named(self, name: str | None) -> str:
-        served = self.config.served_model_names
+        served = self.models
         if name is not None and name not in served:
             message = f"the model {name!r:.100} does not exist; this gateway serves {', '.join(served)}"
             raise Failure(404, message, param="model", code="model_not_found")
@@ -149,7 +156,13 @@ class Pipeline:
         if sum([len(chunk.text) for chunk in ask.chunks if isinstance(chunk, Text)]) > MAX_PROMPT_CHARACTERS:
             message = f"the prompt is longer than {MAX_PROMPT_CHARACTERS:,} characters"
             raise invalid(None, message, "context_length_exceeded")
-        facts = {"streamed": ask.streamed, **tracing.carrier()}
+        affinity = ask.affinity
+        if ask.model in self.graph.adapters:
+            having = (node.name for node in self.graph.nodes if ask.model in node.adapters)
+            chosen = {name: {"adapter": ask.model, **ask.stage_params.get(name, {})} for name in having}
+            ask = replace(ask, stage_params={**ask.stage_params, **chosen})
+            affinity = affinity and Affinity.of(affinity.key, ask.model, is_new=affinity.is_new)
+        facts: dict[str, Any] = {"streamed": ask.streamed, "affinity": affinity, **tracing.carrier()}
         contexts = {}
         for node in (step.node for step in ask.plan):
             hints = facts | {"aloud": True} if node.name in self._speakers else facts
@@ -178,6 +191,9 @@ class Pipeline:
             seconds,
             client=CLIENT.get(),
             priority=ask.priority,
+            affinity=affinity,
+            is_open=ask.is_open,
+            is_speculative=ask.is_speculative,
         )
 
     def _observe(self, run: Run) -> None:

@@ -1,11 +1,14 @@
 """A run's answer, in batches that take little of the loop's time and are counted in the budget."""
 
 from collections import deque
+from typing import cast
+
+from msgspec import Raw
 
 from omnistage.gateway.server.budget import Claim
 from omnistage.gateway.server.tasks import own_turn
 from omnistage.routing.run import Run
-from omnistage.transport.messages import Record
+from omnistage.transport.messages import Buffer, Record
 
 _AT_ONCE_BYTES = 16 << 10
 _BATCH_BYTES = 128 << 10
@@ -62,6 +65,11 @@ class Reading:
         if not waiting:
             self._backlog.popleft()
         return output, batch
+
+
+def values_of(data: list[Record]) -> list[Raw]:
+    """As the JSON that they came in."""
+    return [Raw(bytes(cast(Buffer, record.buffers[0]))) for record in data]
 
 
 def _size_of(batches: Batches) -> int:

@@ -13,7 +13,7 @@ from msgspec import json
 from omnistage.chunks import Audio, Chunk, Text
 from omnistage.gateway.media.audio_out import as_wav
 from omnistage.gateway.pipeline import Pipeline, PipelineRequest, new_id
-from omnistage.gateway.reading import Reading
+from omnistage.gateway.reading import Reading, values_of
 from omnistage.gateway.server.budget import Claim
 from omnistage.routing.taps import TapPlanner, Taps
 from omnistage.spec.base import REQUEST
@@ -91,16 +91,22 @@ def messages_around(system: Sequence[Mapping[str, Any]]) -> Callable[[Node], Seq
 
 
 async def read_taps(
-    run: Reading, claim: Claim, on_text: Callable[[str, str], None] | None = None
+    run: Reading,
+    claim: Claim,
+    on_text: Callable[[str, str], None] | None = None,
+    data: list[Any] | None = None,
 ) -> dict[str, Yielded]:
-    """`on_text` gets a stage's name and each piece of its text."""
+    """`on_text` gets a stage's name and each piece of its text, and `data` the values of such outputs."""
     texts: dict[str, list[str]] = {placement.name: [] for placement in run.answer.outputs.values()}
     sounds: dict[str, list[Audio]] = {stage: [] for stage in texts}
     while batches := await run.read():
         for output, records in batches:
+            claim.take_for_answer(sum(record.size for record in records) * run.run.spec.streamed)
+            if output == "data" and data is not None:
+                data += values_of(records)
+                continue
             stage = run.answer.outputs[output].name
             chunks = [to_chunk(record, stage) for record in records]
-            claim.take_for_answer(sum(record.size for record in records) * run.run.spec.streamed)
             sounds[stage] += [chunk for chunk in chunks if isinstance(chunk, Audio)]
             if text := "".join(chunk.text for chunk in chunks if isinstance(chunk, Text)):
                 texts[stage].append(text)

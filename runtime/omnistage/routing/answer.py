@@ -2,11 +2,12 @@
 
 import asyncio
 
+from omnistage.placement_protocol import merged_end
 from omnistage.routing.failure import Failure
 from omnistage.routing.placement import Placement, State
 from omnistage.routing.plan import CLIENT_KINDS
 from omnistage.routing.run_state import RunState
-from omnistage.spec.base import GATEWAY, REQUEST
+from omnistage.spec.base import GATEWAY, REQUEST, SINK_OUTPUTS
 from omnistage.transport.codec import AUDIO, TEXT
 from omnistage.transport.messages import ALL_KINDS, End, Record
 from omnistage.transport.reader import KEEP_BYTES, Reader
@@ -17,14 +18,33 @@ _WINDOW = 1 << 20
 
 class Answer:
     def __init__(self, run: RunState) -> None:
-        self.outputs = {output: p for p in run.placements.values() for output in p.step.outputs}
+        self.outputs: dict[str, Placement] = {}
+        self._sinks: list[tuple[str, Placement]] = []
+        for placement in run.placements.values():
+            for output in placement.step.outputs:
+                if output in SINK_OUTPUTS:
+                    self._sinks.append((output, placement))
+                else:
+                    self.outputs[output] = placement
         self._only_audio = all(record.kind == AUDIO for record in run.spec.input)
         self._run = run
         self._waiters: list[asyncio.Future[None]] = []
 
     @property
     def complete(self) -> bool:
-        return all(self.end_of(output) is not None for output in self.outputs)
+        return all(_end_of(placement) is not None for _, placement in (*self.outputs.items(), *self._sinks))
+
+    @property
+    def has_data(self) -> bool:
+        return any(output == "data" for output, _ in self._sinks)
+
+    @property
+    def end(self) -> End:
+        """Of the answer, with the tokens that sinks have used too."""
+        end = merged_end(filter(None, (self.end_of(name) for name in self.outputs if name != "transcript")))
+        for _, sink in self._sinks:
+            end.usage |= (_end_of(sink) or End()).usage
+        return end
 
     @property
     def heard_no_speech(self) -> bool:
@@ -33,15 +53,13 @@ class Answer:
         first = [p for p in placements if any(edge.origin == REQUEST for edge in p.step.edges)]
         return (
             self._only_audio
+            and bool(self.outputs.keys() - {"transcript"})
             and all(p.state is State.SKIPPED for output, p in self.outputs.items() if output != "transcript")
             and not any(placement.produced & (TEXT | AUDIO) for placement in first)
         )
 
     def end_of(self, output: str) -> End | None:
-        placement = self.outputs[output]
-        if placement.state is State.SKIPPED:
-            return placement.end
-        return placement.history.reader.end if placement.history.reader else None
+        return _end_of(self.outputs[output])
 
     async def read(self, only: str | None = None) -> list[tuple[str, list[Record]]]:
         """What has come since the last call, of all outputs or of one. Empty at the end. Raises `Failure`."""
@@ -129,7 +147,7 @@ class Answer:
         found: list[tuple[str, list[Record]]] = []
         if not run.spec.streamed and (run.failure or not run.closed):
             return found
-        for output, placement in self.outputs.items():
+        for output, placement in (*self.outputs.items(), *self._sinks):
             history = placement.history
             if not history.unread or not (reader := history.reader) or only not in (None, output):
                 continue
@@ -146,3 +164,9 @@ class Answer:
                         found.append((each, records))
             history.unread, history.exposed = [], True
         return found
+
+
+def _end_of(placement: Placement) -> End | None:
+    if placement.state is State.SKIPPED:
+        return placement.end
+    return placement.history.reader.end if placement.history.reader else None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.failure import Failure
 from omnistage.routing.placement import Placement, State
 from omnistage.routing.plan import Edge, Step
@@ -12,7 +13,6 @@ from omnistage.routing.run_spec import RunSpec
 from omnistage.spec.base import GATEWAY, REQUEST, stage_of
 from omnistage.spec.graph import Node
 from omnistage.transport.codec import mask_of
-from omnistage.transport.log import Log
 from omnistage.transport.messages import ALL_KINDS, End, Record
 from omnistage.transport.reader import Reader
 
@@ -29,6 +29,7 @@ class CallRun(Run):
         seconds: float,
         yields: int,
         wanted: int | None,
+        affinity: Affinity | None,
     ) -> None:
         """`parts` are the stage's helpers and then the stage, each with its context, by a name that is unique
         among a request's calls. All read what the caller gives, in the streams that `origins` name.
@@ -50,7 +51,10 @@ class CallRun(Run):
         self._yields = yields
         self._read: set[Placement] = set()
         contexts = {name: context for name, (_, context) in parts.items()}
-        super().__init__(router, RunSpec(id_, steps, (), contexts, True, max(seconds, 1e-3)))
+        super().__init__(
+            router,
+            RunSpec(id_, steps, (), contexts, True, max(seconds, 1e-3), affinity=affinity, is_open=True),
+        )
         self._under_way = True
         self._parts = list(self.placements.values())
         self.call = self._parts[-1]
@@ -71,24 +75,24 @@ class CallRun(Run):
         self.advance()
 
     def give(self, placement: Placement, origin: str, record: Record) -> None:
-        self._log_of(placement, origin).append(record)
+        self.log_of(placement, origin).append(record)
         self.hold(record.size)
         if placement.state is State.PENDING:
             self.advance()
 
     def has_room(self, placement: Placement, origin: str) -> bool:
-        before, room = (log := self._log_of(placement, origin)).size, log.make_room()
+        before, room = (log := self.log_of(placement, origin)).size, log.make_room()
         self.hold(log.size - before)
         return room
 
     async def progress_of(self, placement: Placement, origin: str) -> None:
         """Returns once the stage has read more of what it was given."""
         progress = asyncio.Event()
-        self._log_of(placement, origin).on_progress = progress.set
+        self.log_of(placement, origin).on_progress = progress.set
         await progress.wait()
 
     def end_input(self, placement: Placement, origin: str) -> None:
-        self._log_of(placement, origin).finish(End())
+        self.log_of(placement, origin).finish(End())
         self.advance()
 
     def read_by_caller(self, placement: Placement) -> None:
@@ -141,16 +145,6 @@ class CallRun(Run):
         """Until the caller reads, the call may yet become another's input, which must find all of it."""
         if placement in self._read or placement.keep:
             super()._subscribe(placement)
-
-    def _log_of(self, placement: Placement, origin: str) -> Log:
-        """What the caller gives it."""
-        return self.router.logs[self.input_of(placement, origin)]
-
-    def _input_so_far(self, placement: Placement, origin: str) -> tuple[bool, bool]:
-        log, kinds = self._log_of(placement, origin), mask_of(placement.step.node.accepts)
-        has_some = bool(log.base) or any(record.kind & kinds for record in log.records)
-        # A stage that waits for all of its input must start on one that fills the log.
-        return has_some, log.end is not None or log.size >= log.budget
 
     def _hand_over(self, producer: Placement) -> None:
         """A worker that was told that the caller reads its stream must now keep it for the next stage."""

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from omnistage.placement_protocol import Position, Recovery
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.plan import Step
 from omnistage.routing.pool import Pool
 from omnistage.routing.replica import Replica
@@ -82,6 +83,7 @@ class Placement:
     name: str
     step: Step
     pool: Pool
+    affinity: Affinity | None = None
     state: State = State.PENDING
     epoch: int = 0
     stream: str = ""

@@ -1,7 +1,7 @@
 """The stages that one request needs, and what each of them reads. It follows from types alone."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from omnistage.routing.failure import Failure
 from omnistage.spec.base import GATEWAY, KINDS, REQUEST, Output
@@ -14,6 +14,8 @@ CLIENT_KINDS: Mapping[str, int] = {
     "transcript": TEXT | DATA,
     "audio": AUDIO,
     "image": IMAGE,
+    "embedding": DATA,
+    "data": DATA,
 }
 _ROUTE_OUTPUT: Mapping[RouteName, Output] = {"speech": "audio", "transcription": "transcript"}
 _TAP = "tap:"
@@ -48,28 +50,50 @@ Plan = list[Step]
 
 
 def plan_chat(graph: Graph, kinds: int, outputs: Iterable[Output]) -> Plan:
-    """A transcript comes along where its stage runs."""
+    """A transcript comes along where its stage runs. So do sinks, whose `data` is read if it is asked for."""
     wanted: Outputs = {}
     for output in outputs:
-        if output not in graph.outputs:
+        if output in graph.outputs:
+            wanted.setdefault(graph.outputs[output].name, []).append(output)
+        elif output != "data":
             raise Failure(400, f"this pipeline has no {output} output", param="modalities")
-        wanted.setdefault(graph.outputs[output].name, []).append(output)
-    optional = graph.outputs.get("transcript")
-    nodes = graph.upstream([*wanted, *([optional.name] if optional else [])])
-    return _plan(nodes, None, kinds, wanted, {optional.name: ["transcript"]} if optional else {})
+    optional = _sinks(graph, "data" in outputs)
+    names = {*graph.for_sinks, *(node.name for node in graph.upstream(wanted))}
+    if (writer := graph.outputs.get("transcript")) and "embedding" not in outputs:
+        optional[writer.name] = ["transcript"]
+        names.update(node.name for node in graph.upstream([writer.name]))
+    return _plan(graph, names, None, kinds, wanted, optional)
 
 
-def plan_route(graph: Graph, route: RouteName, kinds: int) -> Plan:
+def plan_route(graph: Graph, route: RouteName, kinds: int, *, sinks: bool = True) -> Plan:
     span = getattr(graph.routes, route)
     if span is None:
         raise Failure(404, not_served(route), code="route_not_served")
     return _plan(
-        graph.between(span),
+        graph,
+        {*graph.for_sinks, *(node.name for node in graph.between(span))},
         None if span.from_ == REQUEST else graph.node_of(span.from_),
         kinds,
         {graph.node_of(span.to): [_ROUTE_OUTPUT[route]]},
-        {},
+        _sinks(graph, route == "transcription") if sinks else {},
     )
+
+
+def _sinks(graph: Graph, shows_data: bool) -> Outputs:
+    return {sink.name: list(sink.outputs) if shows_data else ["none"] for sink in graph.sinks}
+
+
+def showing_prompt(plan: Plan, param: str) -> Plan:
+    """The gateway also reads the data in which the `text` output tells of its prompt."""
+    steps = {step.name: step for step in plan}
+    if not (writer := next((step for step in plan if "text" in step.outputs), None)):
+        raise Failure(400, f"{param}: it needs a text output", param=param, code="unsupported_parameter")
+    for origin in (steps[edge.origin] for edge in writer.edges if edge.origin != REQUEST):
+        if not (origin.node.is_helper or "transcript" in origin.outputs):
+            message = f"{param}: the prompt holds what stage {origin.name!r} yields, which is no output"
+            raise Failure(400, message, param=param, code="unsupported_parameter")
+    consumers = writer.consumers | {GATEWAY: writer.consumers[GATEWAY] | DATA}
+    return [replace(step, consumers=consumers) if step is writer else step for step in plan]
 
 
 def not_served(route: RouteName) -> str:
@@ -83,7 +107,8 @@ def not_served(route: RouteName) -> str:
 def plan_taps(graph: Graph, taps: Iterable[tuple[str, int]], given: int) -> Plan:
     """A turn's way to these stages. The gateway reads these kinds of each, and not for the client."""
     kinds = dict(taps)
-    plan = _plan(graph.upstream(kinds), None, given, {stage: [_TAP + stage] for stage in kinds}, {})
+    names = {node.name for node in graph.upstream(kinds)}
+    plan = _plan(graph, names, None, given, {stage: [_TAP + stage] for stage in kinds}, {})
     for step in plan:
         if step.outputs:
             step.consumers[GATEWAY] = kinds[step.node.name]
@@ -92,12 +117,16 @@ def plan_taps(graph: Graph, taps: Iterable[tuple[str, int]], given: int) -> Plan
 
 def spoken_flow(graph: Graph) -> dict[str, Step]:
     """What each stage would read of a spoken turn."""
-    return _flow(graph.nodes, None, AUDIO, {})
+    return _flow(graph, set(graph.by_name), None, AUDIO, {})
 
 
-def _plan(nodes: list[Node], entry: str | None, kinds: int, wanted: Outputs, optional: Outputs) -> Plan:
-    steps = _flow(nodes, entry, kinds, optional | wanted)
+def _plan(
+    graph: Graph, names: set[str], entry: str | None, kinds: int, wanted: Outputs, optional: Outputs
+) -> Plan:
+    steps = _flow(graph, names, entry, kinds, optional | wanted)
     needed = {*wanted, *optional}
+    # That an audit would store a picture does not mean that the answer takes it into account.
+    answering = {name for name in needed if optional.get(name) != ["none"] or not wanted}
     taken = 0
     for step in reversed(steps.values()):
         if step.node.name not in needed:
@@ -106,10 +135,11 @@ def _plan(nodes: list[Node], entry: str | None, kinds: int, wanted: Outputs, opt
             step.consumers[GATEWAY] = step.consumers.get(GATEWAY, 0) | CLIENT_KINDS.get(output, 0)
         for edge in step.edges:
             needed.add(edge.origin)
-            if edge.origin == REQUEST:
-                taken |= edge.kinds
-            else:
+            if edge.origin != REQUEST:
                 steps[edge.origin].consumers[step.node.name] = edge.kinds
+            if step.node.name in answering:
+                answering.add(edge.origin)
+                taken |= edge.kinds if edge.origin == REQUEST else 0
     if left := [kind for kind, bit in KIND_BITS.items() if bit & kinds & ~taken]:
         raise Failure(400, f"no stage that this request needs takes {' or '.join(left)}", param="messages")
     for name in wanted.keys() - steps.keys():
@@ -117,9 +147,10 @@ def _plan(nodes: list[Node], entry: str | None, kinds: int, wanted: Outputs, opt
     return [step for name, step in steps.items() if name in needed]
 
 
-def _flow(nodes: list[Node], entry: str | None, kinds: int, outputs: Outputs) -> dict[str, Step]:
+def _flow(graph: Graph, names: set[str], entry: str | None, kinds: int, outputs: Outputs) -> dict[str, Step]:
     """A step for each stage that can get a chunk."""
-    feeds = flow(nodes, [kind for kind in KINDS if KIND_BITS[kind] & kinds], entry)
+    nodes = [node for node in graph.nodes if node.name in names]
+    feeds = flow(nodes, [kind for kind in KINDS if KIND_BITS[kind] & kinds], entry, beside=graph.for_sinks)
     steps = {}
     for node in nodes:
         if edges := [

@@ -5,6 +5,7 @@ from itertools import chain
 from time import monotonic
 
 from omnistage.routing.admin.weight_sync import WeightSync
+from omnistage.routing.affinity import preferred
 from omnistage.routing.fair_queue import Client, FairQueue
 from omnistage.routing.replica import Network, Replica, Work
 from omnistage.telemetry.gauge import Gauge
@@ -31,6 +32,15 @@ class Pool:
     @property
     def is_up(self) -> bool:
         return any(replica.capacity for replica in self.replicas.values())
+
+    @property
+    def has_free_slot(self) -> bool:
+        return any(replica.busy < replica.capacity for replica in self.replicas.values())
+
+    def declares(self, trait: str) -> bool | None:
+        """What its engine says of itself. None if it does not, or no replica is there to ask."""
+        said = [replica.state.traits.get(trait) for replica in self.replicas.values() if replica.state]
+        return all(said) if any(each is not None for each in said) else None
 
     @property
     def seconds_since_held(self) -> float:
@@ -73,7 +83,7 @@ class Pool:
 
     def enqueue(self, placement: Work, client: Client, priority: int, under_way: bool, first: bool) -> None:
         """A waiting request is bound to no replica, so that a new one takes over the backlog at once."""
-        if not self._next() and (replica := self._least_loaded(placement)):
+        if not self._next() and (replica := self._replica_for(placement)):
             self._offer(placement, replica)
             return
         (self._under_way if under_way else self._new).add(placement, client, priority, first)
@@ -114,9 +124,9 @@ class Pool:
 
     def _next(self) -> tuple[Work, Replica] | None:
         """One that no free replica can take is passed over, and keeps its place."""
-        if self.waiting.count and any(replica.busy < replica.capacity for replica in self.replicas.values()):
+        if self.waiting.count and self.has_free_slot:
             for placement in chain(self._under_way, self._new):
-                if replica := self._least_loaded(placement):
+                if replica := self._replica_for(placement):
                     return placement, replica
         return None
 
@@ -125,12 +135,14 @@ class Pool:
         replica.last_offer = self._offers
         placement.offer_to(replica)
 
-    def _least_loaded(self, placement: Work) -> Replica | None:
+    def _replica_for(self, placement: Work) -> Replica | None:
         if self._hold and not placement.has_reached(self._hold):
             return None
         candidates = self.weight_sync.candidates(placement.pinned_weights)
-        return min(
-            (replica for replica in candidates if replica.fits(placement)),
-            key=lambda r: (r is placement.avoid, r.busy / r.capacity, r.last_offer),
-            default=None,
-        )
+        free = [replica for replica in candidates if replica.fits(placement)]
+        if len(free) > 1:
+            free = [replica for replica in free if replica is not placement.avoid]
+        if len(free) <= 1:
+            return free[0] if free else None
+        least = min(free, key=lambda replica: (replica.busy / replica.capacity, replica.last_offer))
+        return preferred(placement.affinity, free, least) if placement.affinity else least

@@ -23,6 +23,7 @@ from omnistage.placement_protocol import (
     Watch,
     gateway_decoder,
 )
+from omnistage.routing.affinity import Affinity
 from omnistage.transport.link import Link
 from omnistage.transport.log import Log
 from omnistage.transport.messages import Message
@@ -41,6 +42,7 @@ class Work(Protocol):
     probe: int
     suspect: bool
     avoid: "Replica | None"
+    affinity: Affinity | None
 
     @property
     def pinned_weights(self) -> int | None: ...
@@ -111,6 +113,9 @@ class Replica:
 
     def had_company(self, placement: Work) -> bool:
         return placement.stream != self._alone
+
+    def runs(self, key: str) -> bool:
+        return any((own := self.placements[stream].affinity) and own.key == key for stream in self._running)
 
     def fits(self, placement: Work) -> bool:
         if self.busy >= self.capacity or self.answered < placement.probe:

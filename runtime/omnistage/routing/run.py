@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from omnistage.placement_protocol import (
+    SPECULATIVE,
     Accepted,
     Ended,
     Failed,
@@ -25,7 +26,7 @@ from omnistage.routing.router import Router
 from omnistage.routing.run_spec import RunSpec
 from omnistage.routing.run_state import RunState
 from omnistage.spec.base import stage_of
-from omnistage.transport.codec import AUDIO
+from omnistage.transport.codec import AUDIO, mask_of
 from omnistage.transport.messages import End, Message, Record
 
 logger = logging.getLogger(__name__)
@@ -40,9 +41,9 @@ class Run(RunState):
         router.admit(spec)
         super().__init__(router, spec)
         for step in spec.plan:
-            self.placements[step.name] = Placement(
-                self, step.name, step, pool := router.pools[step.node.name]
-            )
+            pool = router.pools[step.node.name]
+            affinity = spec.affinity if step.node.routes_by_prefix else None
+            self.placements[step.name] = Placement(self, step.name, step, pool, affinity)
             pool.demand += 1
             pool.needed += 1
         self.answer = Answer(self)
@@ -72,6 +73,20 @@ class Run(RunState):
         if self.answer.complete:
             self.close()
 
+    def confirm(self) -> None:
+        self.spec.is_speculative = False
+        self.advance()
+
+    def add_input(self, records: list[Record], is_last: bool) -> None:
+        """For a run that `is_open`."""
+        if log := self.router.logs.get(self._input):
+            for record in records:
+                log.append(record)
+                self.hold(record.size)
+            if is_last:
+                log.finish(End())
+            self.advance()
+
     def advance(self) -> None:
         """Queue each stage whose turn has come.
 
@@ -79,6 +94,8 @@ class Run(RunState):
         """
         for placement in self.placements.values():
             if placement.state is not State.PENDING or self.closed or self._failover.active:
+                continue
+            if self.spec.is_speculative and not _may_speculate(placement):
                 continue
             has_input, placed, ended = False, True, True
             for edge in placement.step.edges:
@@ -184,7 +201,12 @@ class Run(RunState):
 
     def _input_so_far(self, placement: Placement, origin: str) -> tuple[bool, bool]:
         """Whether some of a stream of `input_of` is there, and whether all is."""
-        return True, True
+        if not self.spec.is_open:
+            return True, True
+        log, kinds = self.log_of(placement, origin), mask_of(placement.step.node.accepts)
+        has_some = bool(log.base) or any(record.kind & kinds for record in log.records)
+        # A stage that waits for all of its input must start on one that fills the log.
+        return has_some, log.end is not None or log.size >= log.budget
 
     def _on_accepted(self, placement: Placement, accepted: Accepted) -> None:
         assert placement.replica
@@ -264,3 +286,11 @@ class Run(RunState):
         self.fail(
             Failure(504, f"the request took over {self._seconds:g} s", stage=late, code="request_timeout")
         )
+
+
+def _may_speculate(placement: Placement) -> bool:
+    """A user's own stage may store or send what it reads. One that only transcribes is taken not to."""
+    node, pool = placement.step.node, placement.pool
+    if (allows := pool.declares(SPECULATIVE)) is None:
+        allows = node.role != "custom" or (node.transcribes and not (node.calls or node.is_sink))
+    return allows and pool.has_free_slot and not pool.waiting.count

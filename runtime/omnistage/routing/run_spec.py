@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.fair_queue import Client
 from omnistage.routing.plan import Plan
 from omnistage.transport.messages import Record
@@ -31,5 +32,10 @@ class RunSpec:
     client: Client = field(default_factory=Client)
     priority: int = 0
     """Among its client's requests. Lower is sooner."""
+    affinity: Affinity | None = None
+    is_open: bool = False
+    """More input follows."""
+    is_speculative: bool = False
+    """It may be thrown away. Until it is confirmed it joins no queue, and only stages that allow it run."""
     count: Callable[[int], None] | None = None
     """Counts the answer's bytes as they arrive, in place of the run. Its `Failure` fails the run."""

@@ -30,7 +30,7 @@ class RunState:
         self._held_streams: list[str] = []
         self._held_bytes = 0
         self.hold(sum(map(len, spec.contexts.values())))
-        self._input = self.serve(f"{spec.id}/{REQUEST}", list(spec.input), End())
+        self._input = self.serve(f"{spec.id}/{REQUEST}", list(spec.input), None if spec.is_open else End())
 
     def fail(self, failure: Failure) -> None:
         if not self.closed:
@@ -55,12 +55,12 @@ class RunState:
         self._held_bytes += size
         self.router.held_bytes += size
 
-    def serve(self, stream: str, records: list[Record], end: End) -> str:
-        """Hold a whole stream here, for stages to read."""
+    def serve(self, stream: str, records: list[Record], end: End | None) -> str:
+        """Hold a stream here, for stages to read."""
         log = self.open_stream(stream)
         for record in records:
             log.append(record)
-        log.finish(end)
+        log.end = end
         self.hold(log.size)
         return stream
 
@@ -79,6 +79,9 @@ class RunState:
     def input_of(self, placement: Placement, origin: str) -> str:
         """A stream that is held here and no stage's, such as the one that a stage knows as `request`."""
         return self._input
+
+    def log_of(self, placement: Placement, origin: str) -> Log:
+        return self.router.logs[self.input_of(placement, origin)]
 
     def unplace(self, placement: Placement) -> None:
         """Take it out of its queue, or off its replica."""

@@ -66,7 +66,7 @@ class TapPlanner:
 
 def _transcription_route(graph: Graph) -> Plan | None:
     try:
-        return plan_route(graph, "transcription", AUDIO)
+        return plan_route(graph, "transcription", AUDIO, sinks=False)
     except Failure:
         return None
 

@@ -26,6 +26,8 @@ GATEWAY_BUDGET_BYTES = 1 << 30
 """For all that a gateway holds of its requests."""
 HTTP_PORT = 8000
 """The gateway's API, and a worker's probes."""
+TOKENIZER_PATHS = ("/tokenize", "/detokenize")
+"""The API's only routes outside /v1/, as in vLLM."""
 STREAM_PORT = 7000
 STREAM_PORT_NAME = "streams"
 SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
@@ -44,8 +46,12 @@ CONTROL_TOKEN_VARIABLE = "OMNISTAGE_CONTROL_TOKEN"
 API_KEYS_VARIABLE = "OMNISTAGE_API_KEYS_PATH"
 
 _WORKER_FIELDS = {"name", "calls", "params", "maxConcurrency", "stuckSeconds", "drainSeconds", *ENGINES}
-_MEMBER_FIELDS = {"name", "inputs", "output", "params", *ENGINES}
+_MEMBER_FIELDS = {"name", "inputs", "output", "params", "routing", *ENGINES}
 _GATEWAY_FIELDS = {"drainSeconds", *map(to_camel, GatewaySettings.model_fields)}
+
+
+def is_api(path: str) -> bool:
+    return path.startswith("/v1/") or path in TOKENIZER_PATHS
 
 
 class _Config(Model):

@@ -68,6 +68,11 @@ class Source(Model):
         """It is one part of a model: it exchanges tensors with the others."""
         return False
 
+    @property
+    def adapter_names(self) -> list[str]:
+        """A client that puts one in `model` sets this stage's param `adapter`."""
+        return []
+
     @classmethod
     def faults(cls, pipeline: "OmniPipeline") -> Iterable[Fault]:
         """Of this engine's stages. The graph may not be asked for yet."""

@@ -1,6 +1,6 @@
 """Which chunks reach which stage. It follows from types alone."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,9 +22,16 @@ class Feed:
 
 
 def flow(
-    nodes: Iterable["Node"], kinds: Iterable[Kind], entry: str | None = None, *, at_most: bool = False
+    nodes: Iterable["Node"],
+    kinds: Iterable[Kind],
+    entry: str | None = None,
+    *,
+    beside: Container[str] = (),
+    at_most: bool = False,
 ) -> dict[str, dict[str, Feed]]:
     """For each node, its feeds by origin, when a request of these kinds is given to `entry` or to all.
+
+    Those `beside` the entry read the request too, if it is among their inputs.
 
     What a stage does not accept passes it by, and is offered to the stages after it. But a chunk that one
     branch took is not offered again, through another branch, to a stage after both.
@@ -41,6 +48,8 @@ def flow(
         arriving = {via: leaving[via] for via in node.inputs if via in leaving}
         if node.name == entry:
             arriving = {node.inputs[0]: given}
+        elif node.name in beside and REQUEST in node.inputs:
+            arriving[REQUEST] = given
         before = {} if at_most else _union(taken.get(via, {}) for via in node.inputs)
         feeds = found[node.name] = {}
         for via, carried in arriving.items():

@@ -7,11 +7,24 @@ from typing import Literal
 
 from pydantic import Field
 
-from omnistage.spec.base import HELPER_ROLES, KINDS, REQUEST, Kind, Model, Output, StageName
+from omnistage.spec.base import (
+    CHAT_OUTPUTS,
+    HELPER_ROLES,
+    KINDS,
+    REQUEST,
+    SINK_OUTPUTS,
+    Kind,
+    Model,
+    Output,
+    Routing,
+    StageName,
+)
 from omnistage.spec.flow import flow
 from omnistage.spec.stage import Stage
 
-Role = Literal["chat", "prefill", "decode", "encode", "omni", "transcription", "speech", "custom"]
+Role = Literal[
+    "chat", "prefill", "decode", "encode", "omni", "transcription", "speech", "embedding", "custom"
+]
 RouteName = Literal["speech", "transcription"]
 
 OUTPUT_KIND: Mapping[Output, Kind] = {
@@ -19,6 +32,8 @@ OUTPUT_KIND: Mapping[Output, Kind] = {
     "transcript": "text",
     "audio": "audio",
     "image": "image",
+    "embedding": "data",
+    "data": "data",
 }
 ROUTE_KINDS: Mapping[RouteName, tuple[Kind, Kind]] = {
     "speech": ("text", "audio"),
@@ -40,6 +55,7 @@ ROLES: Mapping[Role, tuple[Iterable[Kind], Iterable[Kind], Iterable[Kind]]] = {
     "omni": (_MEDIA, _MEDIA, _MEDIA),
     "transcription": (["audio"], ["audio"], ["data", "text"]),
     "speech": (["text"], ["text"], ["audio"]),
+    "embedding": (["text"], ["text"], ["data"]),
     "custom": (KINDS, KINDS, KINDS),
 }
 
@@ -73,14 +89,25 @@ class Node(Model):
     members: dict[str, list[Kind]] = Field(default_factory=dict)
     """For a conductor: its model's stages, each with what another stage gets that lists it as an input."""
     calls: list[str] = Field(default_factory=list)
+    adapters: list[str] = Field(default_factory=list)
+    routing: Routing | None = None
+
+    @cached_property
+    def routes_by_prefix(self) -> bool:
+        by_default = self.role in ("chat", "decode", *HELPER_ROLES)
+        return self.routing == "prefix" if self.routing else by_default
+
+    @property
+    def is_sink(self) -> bool:
+        return any(output in SINK_OUTPUTS for output in self.outputs)
 
     @property
     def needs_whole_input(self) -> bool:
-        return self.role in ("chat", "omni", "transcription")
+        return self.role in ("chat", "omni", "transcription", "embedding")
 
     @property
     def reads_messages(self) -> bool:
-        return self.role not in ("speech", "transcription")
+        return self.role not in ("speech", "transcription", "embedding")
 
     @property
     def transcribes(self) -> bool:
@@ -107,7 +134,23 @@ class Graph(Model):
 
     @cached_property
     def outputs(self) -> dict[Output, Node]:
-        return {output: node for node in self.nodes for output in node.outputs}
+        return {output: node for node in self.nodes if not node.is_sink for output in node.outputs}
+
+    @cached_property
+    def sinks(self) -> list[Node]:
+        return [node for node in self.nodes if node.is_sink]
+
+    @cached_property
+    def for_sinks(self) -> set[str]:
+        """The sinks, and the stages that lead only to them. A sink makes no other stage run."""
+        spans = filter(None, (self.routes.speech, self.routes.transcription))
+        others = self.upstream([*(node.name for node in self.outputs.values()), *(span.to for span in spans)])
+        leading = self.upstream(sink.name for sink in self.sinks)
+        return {node.name for node in leading if node.is_sink or node not in others}
+
+    @cached_property
+    def adapters(self) -> list[str]:
+        return list(dict.fromkeys(name for node in self.nodes for name in node.adapters))
 
     def upstream(self, names: Iterable[str]) -> list[Node]:
         """These stages and all that they read, directly or not."""
@@ -140,14 +183,19 @@ class Graph(Model):
 
     def route_stages(self) -> dict[str, list[str]]:
         """For each route that the pipeline serves, the stages that can take part."""
-        answers = [node.name for output, node in self.outputs.items() if output != "transcript"]
-        routes = {"chat": self.upstream(answers)}
+        answers = [node.name for output, node in self.outputs.items() if output in CHAT_OUTPUTS]
+        routes = {"chat": self.upstream(answers or [sink.name for sink in self.sinks])}
+        if embedder := self.outputs.get("embedding"):
+            routes["embeddings"] = self.upstream([embedder.name])
         for name in ROUTE_KINDS:
             if span := getattr(self.routes, name):
                 routes[name] = self.between(span)
         stages = {}
         for route, nodes in routes.items():
             if names := [node.name for node in nodes]:
+                for node in self.nodes:
+                    if node.name in self.for_sinks and {REQUEST, *names} & {*map(self.node_of, node.inputs)}:
+                        names.append(node.name)
                 taking_part = dict.fromkeys([*names, *self.called_by(names)])
                 stages[route] = [each for name in taking_part for each in (name, *self.by_name[name].members)]
         return stages
@@ -182,9 +230,14 @@ def _node(stage: Stage, stages: list[Stage]) -> Node:
         produces=sorted(produces),
         members={member.name: _yields(member, member is members[-1]) for member in members},
     )
-    # Only where it is used, since the graph's hash names the layout, and a released gateway knows no `calls`.
     called = [part for name in stage.calls for part in _called_for(name, stages)]
-    return node.model_copy(update={"calls": list(dict.fromkeys(called))}) if called else node
+    # Only where they are used, since the graph's hash names the layout, and an older gateway refuses them.
+    rare = {
+        "calls": list(dict.fromkeys(called)),
+        "adapters": stage.source.adapter_names,
+        "routing": stage.routing,
+    }
+    return node.model_copy(update={name: value for name, value in rare.items() if value})
 
 
 def is_only_called(stage: Stage, stages: list[Stage]) -> bool:
@@ -213,7 +266,7 @@ def _called_for(name: str, stages: list[Stage]) -> list[str]:
 
 
 def _yields(member: Stage, is_last: bool) -> list[Kind]:
-    if member.output:
+    if member.output and member.output in OUTPUT_KIND:
         return [OUTPUT_KIND[member.output]]
     return _MEDIA if is_last else ["text"]
 

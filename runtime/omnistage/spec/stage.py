@@ -8,7 +8,7 @@ from pydantic import Field, create_model
 from pydantic.alias_generators import to_camel
 
 from omnistage.engines import FOLDERS
-from omnistage.spec.base import MAX_STAGES, REQUEST, Kind, Output, StageName
+from omnistage.spec.base import MAX_STAGES, REQUEST, Kind, Output, Routing, StageName
 from omnistage.spec.descriptor import Source
 from omnistage.spec.fields.pods import EnvVar, Gpu, PodFields
 from omnistage.spec.fields.scaling import Autoscaling, Rollout
@@ -53,7 +53,9 @@ class _CommonFields(StageDefaults):
         "One with no `inputs` runs only when it is called.",
     )
     output: Output | None = None
-    """What the client gets from this stage. `transcript` is what the user said."""
+    """What the client gets from this stage. `transcript` is what the user said, and `none` is nothing."""
+    routing: Routing | None = None
+    """`prefix` keeps a conversation on one replica, and is a language model's default."""
     accepts: list[Kind] | None = Field(default=None, min_length=1, max_length=8)
     """The chunk types that the stage takes; the others pass it by. Each engine has a default."""
     params: dict[str, Any] = Field(default_factory=dict)

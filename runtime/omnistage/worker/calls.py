@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 from msgspec import json
 
-from omnistage.chunks import Chunk, Text
+from omnistage.chunks import Chunk
 from omnistage.engine import Request, Usage
+from omnistage.engines.conversation import typed_turn
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.call_run import CallRun
 from omnistage.routing.failure import Failure, as_engine_error
 from omnistage.routing.placement import Placement
@@ -39,6 +41,7 @@ def callees_of(config: WorkerConfig) -> list[Node]:
             outputs=[],
             accepts=["tensors"],
             produces=["data", "tensors"],
+            routing=member.routing or ("prefix" if member is config.members[0] else None),
         )
         for member in config.members
     ]
@@ -50,12 +53,13 @@ def usage_key(caller: str) -> str:
 
 
 class Calls:
-    def __init__(self, service: "Service", owner: Owner, stage_params: Mapping[str, Any]) -> None:
-        """`stage_params` are the client's, for the stages that can be called from here."""
+    def __init__(self, service: "Service", owner: Owner, hints: Mapping[str, Any]) -> None:
+        """Of the `hints`, `stage_params` are the client's, for the stages that can be called from here."""
         self.service, self.owner, self.loop = service, owner, asyncio.get_running_loop()
         self.usage = (0, 0, 0)
         self.live: set[Call] = set()
-        self._stage_params = stage_params
+        self._stage_params: Mapping[str, Any] = hints.get("stage_params", {})
+        self._affinity = Affinity(*hints["affinity"]) if hints.get("affinity") else None
         self._counts: Counter[str] = Counter()
         self.closed = False
 
@@ -80,13 +84,19 @@ class Calls:
         if wanted is not None and not (wanted and KINDS.issuperset(wanted)):
             raise ValueError(f"`wanted` is a list of some of {', '.join(sorted(KINDS))}, not {wanted!r}")
         kinds = None if wanted is None else mask_of(wanted)
-        hints = {"streamed": True, "stage_params": self._stage_params, **tracing.carrier()}
+        hints = {
+            "streamed": True,
+            "stage_params": self._stage_params,
+            "affinity": self._affinity,
+            **tracing.carrier(),
+        }
         yields = mask_of(node.members[stage]) if node.members else ALL_KINDS
         parts = []
         for part in (*(self.service.callees[name] for name in node.inputs if name != REQUEST), node):
             history = messages if part.reads_messages else ()
             parts.append((part, json.encode((history, self._params(part, params), request.metadata, hints))))
-        inputs = inputs or _last_user_text(messages)
+        if not (inputs := inputs or typed_turn(messages)):
+            raise ValueError("a call needs an input, or `messages` whose last one from the user has text")
 
         def start() -> Call:
             if self.closed:
@@ -99,7 +109,9 @@ class Calls:
             origins = sorted({origin for each in given for origin in self._origins_of(each, node)})
             try:
                 seconds = request.deadline - time()
-                run = CallRun(self.service.router, id_, named, origins, seconds, yields, kinds)
+                run = CallRun(
+                    self.service.router, id_, named, origins, seconds, yields, kinds, self._affinity
+                )
             except Failure as failure:
                 raise as_engine_error(failure) from None
             return Call(self, run, upstream, given, is_shared=kinds is not None)
@@ -324,11 +336,3 @@ def _end_of(placement: Placement) -> End | None:
     """The stream's end can come before the worker's report of it."""
     reader = placement.history.reader
     return placement.end or (reader.end if reader else None)
-
-
-def _last_user_text(messages: Sequence[Mapping[str, Any]]) -> list[Text]:
-    content = next((each.get("content") for each in reversed(messages) if each.get("role") == "user"), None)
-    parts = [{"text": content}] if isinstance(content, str) else content or ()
-    if not (texts := [Text(part["text"]) for part in parts if "text" in part]):
-        raise ValueError("a call needs an input, or `messages` whose last one from the user has text")
-    return texts

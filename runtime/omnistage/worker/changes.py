@@ -11,7 +11,16 @@ from msgspec import json
 from msgspec.structs import replace
 
 from omnistage.engine import Engine, RequestError
-from omnistage.placement_protocol import SLEEP, UPDATE_WEIGHTS, WAKE, Call, Change, ReplicaState, Reply
+from omnistage.placement_protocol import (
+    SLEEP,
+    TRAITS,
+    UPDATE_WEIGHTS,
+    WAKE,
+    Call,
+    Change,
+    ReplicaState,
+    Reply,
+)
 from omnistage.spec.stage import Stage
 from omnistage.worker import rpc
 
@@ -31,8 +40,9 @@ class Changes:
         on_change: Callable[[], None],
         on_broken: Callable[[Exception], None],
     ) -> None:
+        traits = {name: bool(said) for name in TRAITS if (said := getattr(engine, name)) is not None}
         self.state = ReplicaState(
-            rpc.offered_methods(engine), _model_of(stage), Change(), Change(), False, {}
+            rpc.offered_methods(engine), _model_of(stage), Change(), Change(), False, {}, traits
         )
         """Replaced whole when it changes."""
         self._engine, self._busy, self._on_change, self._on_broken = engine, busy, on_change, on_broken

@@ -76,7 +76,8 @@ class Job:
         self._clock = Clock(service.compute_load)
         aloud = service.engine.reads_aloud
         view = SpeechView if (self._hints.get("aloud") if aloud is None else aloud) else View
-        self._calls = Calls(service, self, self._hints.get("stage_params", {})) if service.callees else None
+        self._calls = Calls(service, self, self._hints) if service.callees else None
+        self._wanted = reduce(or_, offer.consumers.values(), 0)
         self.request = Request(
             id=offer.request,
             input=view(inbox, inbox.feeds_via(None)),
@@ -85,7 +86,8 @@ class Job:
             params=service.default_params() | params,
             metadata=metadata,
             deadline=time() + offer.seconds_left,
-            wanted=kinds_in(reduce(or_, offer.consumers.values(), 0)),
+            wanted=kinds_in(self._wanted),
+            affinity=(self._hints.get("affinity") or [""])[0],
             resumed=[to_chunk(record, service.stage.name, service.foreign) for record in offer.resumed],
             caller=self._calls,
             clock=self._clock,
@@ -264,6 +266,8 @@ class Job:
             few_words = not record.buffers and record.size <= _FIRST_BYTES
             first = record if few_words and not self._kinds and self.log.replayable else None
             self._kinds |= record.kind
+            if not record.kind & self._wanted:
+                self._service.note_unread(record.kind)
             self.link.send(Produced(self.stream, self._kinds, first))
 
     async def _wait_for_room(self) -> None:

@@ -49,13 +49,17 @@ def success(call: Call, result: Any) -> Reply:
     except (TypeError, ValueError, RecursionError) as error:
         return failure(call, f"it ran, but its result is not JSON: {error}")
     if len(content) > MAX_RESULT_BYTES:
-        return failure(call, f"it ran, but its result is larger than {MAX_RESULT_BYTES >> 20} MiB")
+        return failure(
+            call, RequestError(f"it ran, but its result is larger than {MAX_RESULT_BYTES >> 20} MiB")
+        )
     return Reply(call.id, content)
 
 
 def failure(call: Call, why: Exception | str) -> Reply:
     text = str(why) if isinstance(why, str | RequestError) else f"{type(why).__name__}: {why}"
-    return Reply(call.id, error=text[:2000].encode(errors="replace").decode())
+    return Reply(
+        call.id, error=text[:2000].encode(errors="replace").decode(), refused=isinstance(why, RequestError)
+    )
 
 
 async def answer(engine: Engine, call: Call) -> Reply:

@@ -34,6 +34,7 @@ from omnistage.routing.router import Router
 from omnistage.spec.graph import Node
 from omnistage.spec.stage import Stage
 from omnistage.transport.arrays import Foreign
+from omnistage.transport.codec import kinds_in
 from omnistage.transport.devices import Device
 from omnistage.transport.link import Link
 from omnistage.transport.log import LOG_BUDGET, Log
@@ -95,6 +96,7 @@ class Service:
         self._telling = False
         self._calls: set[asyncio.Task[None]] = set()
         self._empty = asyncio.Event()
+        self._unread = 0
 
     @property
     def capacity(self) -> int:
@@ -143,6 +145,14 @@ class Service:
         self.held_bytes += size
         if (before < limit) != (self.held_bytes < limit):
             self._tell_soon()
+
+    def note_unread(self, kind: int) -> None:
+        if not kind & self._unread:
+            self._unread |= kind
+            message = (
+                "nobody reads the `%s` that this stage yields: see its `output`, and its readers' `accepts`"
+            )
+            logger.warning(message, *kinds_in(kind))
 
     def free_slot(self, job: Job) -> None:
         self.busy -= 1

@@ -3,6 +3,8 @@ import pytest
 from omnistage.engines.vllm.descriptor import VllmSource
 from omnistage.engines.vllm.faults import SetupError
 
+pytestmark = pytest.mark.slow
+
 
 def parse(args):
     from omnistage.engines.vllm.flags import parse_flags  # Slow: not while tests are collected.

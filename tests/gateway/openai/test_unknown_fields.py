@@ -7,7 +7,8 @@ import httpx
 import pytest
 
 from omnistage.gateway.openai.chat_body import ChatBody
-from omnistage.gateway.openai.completions import CompletionBody
+from omnistage.gateway.openai.completion_body import CompletionBody
+from omnistage.gateway.openai.embeddings import EmbeddingBody
 from omnistage.gateway.openai.images import ImageBody
 from omnistage.gateway.openai.responses.body import ResponseBody
 from omnistage.gateway.openai.speech import SpeechBody
@@ -38,6 +39,13 @@ CHAT = {"messages": [{"role": "user", "content": "a b"}]}
             "ResponsesRequest",
         ),
         (SpeechBody, "audio/speech_create", OMNI / "audio.py", "OpenAICreateSpeechRequest"),
+        (
+            TranscriptionBody,
+            "audio/translation_create",
+            VLLM / "speech_to_text/translation/protocol.py",
+            "TranslationRequest",
+        ),
+        (EmbeddingBody, "embedding_create", VLLM / "pooling/base/protocol.py", "PoolingBasicRequestMixin"),
         (ImageBody, "image_generate", OMNI / "images.py", "ImageGenerationRequest"),
         (
             TranscriptionBody,

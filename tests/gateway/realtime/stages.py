@@ -19,13 +19,32 @@ def note(request, event):
         Path(folder, event).touch()
 
 
+def note_start(request):
+    if file := request.params.get("starts"):
+        with Path(file).open("a") as lines:
+            print(request.id, file=lines)
+
+
 async def opened(request):
     while (gate := request.params.get("gate")) and not Path(gate).exists():
         await asyncio.sleep(0.01)
 
 
+class ListenLive(Engine):
+    live_input = True
+
+    async def generate(self, request):
+        samples = 0
+        async for audio in request.input:
+            if not samples:
+                yield Text("so far ")
+            samples += len(audio.samples)
+        yield Text(str(samples))
+
+
 class Listen(Engine):
     async def generate(self, request):
+        note_start(request)
         async for audio in request.input:
             if request.params.get("language") == "xx":
                 raise RequestError("no such language", param="language")
@@ -36,6 +55,7 @@ class Listen(Engine):
 
 class Think(Engine):
     async def generate(self, request):
+        note_start(request)
         chunks = [chunk async for chunk in request.input]
         said = " ".join(chunk.text if isinstance(chunk, Text) else f"<{chunk.kind}>" for chunk in chunks)
         command = said.split()[-1] if said else ""
@@ -66,8 +86,13 @@ class Think(Engine):
         request.finish("length" if "max_tokens" in request.params else "stop", Usage(7, 3, 2))
 
 
+class ThinkEarly(Think):
+    speculative = True
+
+
 class Speak(Engine):
     async def generate(self, request):
+        note_start(request)
         tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(int(RATE * WORD_SECONDS)) / RATE)
         try:
             async for _ in request.input:

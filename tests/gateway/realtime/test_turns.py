@@ -16,7 +16,8 @@ MANUAL = {"input": {"turn_detection": None}}
 def changes(pcm, size=4800, **rules):
     buffer = InputBuffer()
     buffer.configure(Format(), TurnDetection(**rules))
-    return [change for at in range(0, len(pcm), size) for change in buffer.append(pcm[at : at + size])]
+    found = [change for at in range(0, len(pcm), size) for change in buffer.append(pcm[at : at + size])]
+    return [change for change in found if isinstance(change, Started | Stopped)]
 
 
 def as_pcm(samples):

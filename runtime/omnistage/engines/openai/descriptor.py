@@ -26,7 +26,7 @@ class OpenaiSource(Source):
     """Such as `http://sglang.models.svc:30000/v1`. It holds no credentials."""
     model: str = Field(min_length=1, max_length=256)
     """The server's name for the model."""
-    task: Literal["chat", "transcription", "speech"] = "chat"
+    task: Literal["chat", "transcription", "speech", "embedding"] = "chat"
     """Which of the server's routes to use."""
     api_key_secret_ref: SecretReference | None = None
     """Its API key. The default `key` is `token`. Locally, set OPENAI_API_KEY in the stage's `env`."""

@@ -5,13 +5,14 @@ from contextlib import aclosing
 
 from omnistage.chunks import Chunk
 from omnistage.engine import Engine, Request, RequestError
-from omnistage.engines.openai import chat, speech, transcription
+from omnistage.engines.openai import chat, embedding, speech, transcription
 from omnistage.engines.openai.descriptor import OpenaiSource
 from omnistage.engines.openai.server import Server
 from omnistage.spec.stage import Stage
 
 _TASKS = {
     "chat": (chat.SETTINGS, chat.answer),
+    "embedding": (embedding.SETTINGS, embedding.embed),
     "speech": (speech.SETTINGS, speech.speak),
     "transcription": (transcription.SETTINGS, transcription.transcribe),
 }

@@ -28,7 +28,11 @@ async def transcribe(server: Server, request: Request, fields: dict[str, Any]) -
             raise RequestError("the recording is too long", param="file")
         sounds.append(chunk)
     file = await asyncio.to_thread(_as_wav, sounds)
-    fields |= {"response_format": "verbose_json"} if fields.pop("timestamps", False) else {"stream": "true"}
+    translates = fields.pop("task", None) == "translate"
+    if fields.pop("timestamps", False):
+        fields["response_format"] = "verbose_json"
+    elif not translates:  # which OpenAI does not stream
+        fields["stream"] = "true"
 
     def form() -> FormData:
         data = FormData({name: str(value) for name, value in fields.items()})
@@ -36,7 +40,9 @@ async def transcribe(server: Server, request: Request, fields: dict[str, Any]) -
         return data
 
     streamed = ended = False
-    async with server.post(request, "/audio/transcriptions", form) as response:
+    async with server.post(
+        request, "/audio/translations" if translates else "/audio/transcriptions", form
+    ) as response:
         async for event in server.events(response):
             choice = (event.get("choices") or [{}])[0]  # vLLM's events are like a chat's
             ended = ended or "text" in event or bool(choice.get("finish_reason"))

@@ -1,7 +1,7 @@
 """A stage's `vllm` field, and what follows from it."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from omnistage.spec.pipeline import OmniPipeline
     from omnistage.spec.stage import Stage
 
+Name = Annotated[str, Field(min_length=1, max_length=1024)]
+
 
 class VllmSource(SourceWithArgs):
     """A model served by vLLM."""
 
-    model: str = Field(min_length=1, max_length=1024)
+    model: Name
     """A Hugging Face model name, or the path of a folder."""
-    task: Literal["chat", "transcription"] = "chat"
-    """`chat` answers a conversation. `transcription` turns speech into text."""
+    task: Literal["chat", "transcription", "embedding"] = "chat"
+    """`chat` answers a conversation. `transcription` turns speech into text, `embedding` text to vectors."""
     role: Literal["prefill", "decode", "encode"] | None = None
     """Do one part of a chat model's work. A `decode` stage reads the `prefill` or `encode` stage."""
+    adapters: dict[Name, Name] = Field(default_factory=dict, max_length=256)
+    """LoRA adapters of a chat model: a name for clients' `model`, and a Hugging Face name or a folder."""
     args: Flags = Field(default_factory=dict)
     """Engine flags of `vllm serve`, such as `max-model-len: 2048`. `_` and `-` are the same."""
 
@@ -39,6 +43,8 @@ class VllmSource(SourceWithArgs):
     def _only_chat_is_split(self) -> Self:
         if self.role and self.task != "chat":
             raise ValueError(f"only a chat model's work can be split; remove `role: {self.role}` or `task`")
+        if self.adapters and (self.task != "chat" or self.role == "encode"):
+            raise ValueError("only a chat model takes `adapters`, and its `encode` stage needs none")
         return self
 
     def create(self, stage: "Stage", context: "EngineContext") -> "Engine":
@@ -53,6 +59,13 @@ class VllmSource(SourceWithArgs):
     @property
     def is_part(self) -> bool:
         return self.role is not None
+
+    @property
+    def adapter_names(self) -> list[str]:
+        return sorted(self.adapters)
+
+    def layout(self, stages: Sequence["Stage"]) -> Any:
+        return super().layout(stages) + ([self.adapters] if self.adapters else [])
 
     @classmethod
     def faults(cls, pipeline: "OmniPipeline") -> Iterator[Fault]:
@@ -86,6 +99,9 @@ def _split_faults(pipeline: "OmniPipeline") -> Iterator[Fault]:
             elif reader.model != part.model:
                 message = f"stage {name!r} runs {part.model!r}; both sides of a split need the same model"
                 yield Fault((*at, "vllm", "model"), message)
+            elif part.role == "prefill" and reader.adapters != part.adapters:
+                message = f"stage {name!r} computes this one's prompt; give both the same `adapters`"
+                yield Fault((*at, "vllm", "adapters"), message)
             elif part.role == "prefill" and accepts[stage.name] != accepts[name]:
                 message = f"stage {name!r} computes this one's prompt; give both the same `accepts`"
                 yield Fault((*at, "accepts"), message)

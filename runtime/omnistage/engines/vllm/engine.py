@@ -6,14 +6,13 @@ import multiprocessing
 import threading
 import time
 from argparse import Namespace
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from omnistage.chunks import Chunk
-from omnistage.engine import Engine, Request, rpc
+from omnistage.engine import Engine, Request, RequestError, rpc
 from omnistage.engines.vllm.admin.ranks import Ranks
 from omnistage.engines.vllm.chat.resume import is_restorable
 from omnistage.engines.vllm.descriptor import VllmSource
@@ -26,25 +25,14 @@ from omnistage.engines.vllm.versions import check_version
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
 
-    from omnistage.engines.vllm.admin.weights import Weights
+    from omnistage.engines.vllm.loaded import Loaded
 
 STOP_SECONDS = 5
 
 
-class Task(Protocol):
-    def generate(self, request: Request) -> AsyncGenerator[Chunk, None]: ...
-    async def warm_up(self) -> None: ...
-
-
-@dataclass
-class Loaded:
-    task: Task
-    weights: "Weights"
-
-
 class VllmEngine(Engine):
     client: "EngineClient | None" = None
-    _loaded: Loaded | None = None
+    _loaded: "Loaded | None" = None
     _ipc: IpcServer | None = None
     _ranks: Ranks
 
@@ -68,6 +56,7 @@ class VllmEngine(Engine):
         threading.Thread(target=load, name="vllm-load", daemon=True).start()
         self._loaded = await asyncio.wrap_future(loaded)
         self.activity = f"warming up {self._source.model}"
+        await self._loaded.adapters.load(self.client)
         await self._loaded.task.warm_up()
         self.activity = ""
 
@@ -111,6 +100,30 @@ class VllmEngine(Engine):
         weights = self._running().weights
         return describe(self.client, self._source.model) | {"weights": weights.name}
 
+    @rpc
+    async def tokenize(
+        self,
+        prompt: Any = None,
+        messages: Any = None,
+        add_special_tokens: Any = None,
+        return_token_strs: Any = False,
+        **settings: Any,
+    ) -> dict[str, Any]:
+        loaded = self._running()
+        if messages is None:
+            ids = (
+                await loaded.tokenizer.encode(str(prompt), add_special_tokens is not False) if prompt else []
+            )
+        elif loaded.prompts:
+            ids = await loaded.prompts.tokens_of(messages, settings, bool(add_special_tokens))
+        else:
+            raise RequestError("this model does not chat: send a `prompt`", param="messages")
+        return loaded.tokenizer.describe(ids, bool(return_token_strs))
+
+    @rpc
+    async def detokenize(self, tokens: Any) -> dict[str, str]:
+        return {"prompt": self._running().tokenizer.decode(tokens)}
+
     async def check_health(self) -> None:
         if self.client is not None and self.client.errored:
             raise RuntimeError(f"vLLM's engine for {self._source.model} has died; its log says why")
@@ -125,12 +138,12 @@ class VllmEngine(Engine):
             ipc.close()
         await asyncio.to_thread(self._stop)
 
-    def _running(self) -> Loaded:
+    def _running(self) -> "Loaded":
         if self._loaded is None:
             raise RuntimeError("the engine is not running")
         return self._loaded
 
-    def _load(self) -> Loaded:
+    def _load(self) -> "Loaded":
         model = self._source.model
         prepare_process()
         self.activity = f"looking for {model}"
@@ -149,38 +162,20 @@ class VllmEngine(Engine):
         unsupported = check_version(vllm.__version__)
         allow_pil_processors()
         try:
-            from omnistage.engines.vllm.admin.weights import Weights
+            from omnistage.engines.vllm.adapters import Adapters
             from omnistage.engines.vllm.flags import parse_flags
+            from omnistage.engines.vllm.loaded import assemble
 
-            client = self._start(flags := parse_flags(self._source))
+            adapters = Adapters(self._source.adapters, flags := parse_flags(self._source))
+            adapters.set_flags(flags, self._source.args)
+            client = self._start(flags)
             self.max_concurrency = client.vllm_config.scheduler_config.max_num_seqs
-            weights = Weights(client, flags)
-            return Loaded(self._task_for(client, flags, weights), weights)
+            return assemble(self._source, client, flags, adapters, self._ipc)
         except SetupError:
             raise
         except Exception as error:
             note = f" ({unsupported})" if unsupported else ""
             raise SetupError(f"vLLM cannot start {model!r}: {one_line(error)}{note}") from error
-
-    def _task_for(self, client: "EngineClient", flags: Namespace, weights: "Weights") -> Task:
-        from omnistage.engines.vllm.chat.task import Chat
-        from omnistage.engines.vllm.disaggregation.encode import Encode
-        from omnistage.engines.vllm.disaggregation.prefill import Prefill
-        from omnistage.engines.vllm.disaggregation.transfer_config import TransferConfig
-        from omnistage.engines.vllm.transcription.task import Transcription
-
-        if self._source.task == "transcription":
-            return Transcription(client)
-        if self._ipc is None:
-            return Chat(client, flags, None)
-        transfer_config = TransferConfig(client.vllm_config, flags, self._ipc, lambda: weights.name)
-        if self._source.role == "encode":
-            return Encode(client, flags, transfer_config)
-        return (
-            Prefill(client, flags, transfer_config)
-            if self._source.role == "prefill"
-            else Chat(client, flags, transfer_config)
-        )
 
     def _start(self, flags: Namespace) -> "EngineClient":
         from vllm.engine.arg_utils import AsyncEngineArgs
@@ -194,6 +189,8 @@ class VllmEngine(Engine):
         if current_platform.is_cpu():
             ranks = flags.tensor_parallel_size * flags.pipeline_parallel_size * flags.data_parallel_size
             prepare_cpu(ranks, eager=flags.enforce_eager)
+        if self._source.task == "embedding" and flags.runner == "auto":
+            flags.runner = "pooling"
         self.activity = f"reading the configuration of {model}"
         arguments = AsyncEngineArgs.from_cli_args(flags)
         self._ranks = Ranks(arguments)
@@ -205,6 +202,8 @@ class VllmEngine(Engine):
             raise SetupError(f"{model!r} cannot transcribe: name a speech model, or remove `vllm.task`")
         if self._source.task == "chat" and config.model_config._model_info.supports_transcription_only:
             raise SetupError(f"{model!r} cannot chat: set `vllm.task: transcription`")
+        if self._source.task == "chat" and config.model_config.runner_type == "pooling":
+            raise SetupError(f"{model!r} cannot chat: set `vllm.task: embedding`")
         if self._source.role == "encode" and not config.model_config.is_multimodal_model:
             raise SetupError(f"{model!r} cannot see pictures: it has no use for a stage with `role: encode`")
         self.activity = f"loading {model}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -12,22 +12,33 @@ from omnistage.sampling import (
     RANGES,
     SAMPLING_SETTINGS,
     TRANSCRIPTION_SETTINGS,
+    Count,
     for_vllm,
     within,
 )
 
-SAMPLING, CHAT = SAMPLING_SETTINGS, CHAT_SETTINGS | {"detokenize"}
+OWN = {"adapter", "detokenize", "prompt", "prompt_logprobs", "return_token_ids"}
+"""Those of a chat that we see to ourselves."""
+SAMPLING, CHAT = SAMPLING_SETTINGS, CHAT_SETTINGS | OWN
 TRANSCRIPTION = TRANSCRIPTION_SETTINGS
 SWITCHES = (
     "add_generation_prompt",
+    "add_special_tokens",
     "continue_final_message",
     "detokenize",
     "logprobs",
     "parallel_tool_calls",
+    "return_token_ids",
     "timestamps",
 )
 
-_RANGES = {**RANGES, "top_logprobs": Annotated[int, Meta(ge=0, le=2**15)]}
+_RANGES = {
+    **RANGES,
+    **dict.fromkeys(("top_logprobs", "prompt_logprobs"), Annotated[int, Meta(ge=0, le=2**15)]),
+    "dimensions": Count,
+    "task": Literal["transcribe", "translate"],
+    "truncate_prompt_tokens": Annotated[int, Meta(ge=-1, le=2**31)],
+}
 # With these a client would run a template of its own, or change what the renderer returns.
 RESERVED_TEMPLATE_KWARGS = (
     *("chat_template", "conversation", "model_config", "tokenize", "tokenizer"),

@@ -16,16 +16,17 @@ class Step:
     logprobs: Sequence[Mapping[str, Any]] = ()
 
 
-def logprob_items(output: Any, top: int) -> list[dict[str, Any]]:
-    """OpenAI's `logprobs.content` for one of vLLM's outputs."""
+def logprob_items(tokens: Sequence[int], scores: Any, top: int, ranked: bool = False) -> list[dict[str, Any]]:
+    """OpenAI's `logprobs.content`, from vLLM's candidates for each token."""
+
+    def item(token: int, candidate: Any) -> dict[str, Any]:
+        text = candidate.decoded_token or ""
+        logprob = candidate.logprob if candidate.logprob > LEAST_LOGPROB else LEAST_LOGPROB
+        fields = {"token": text, "token_id": token, "logprob": logprob}
+        return fields | ({"rank": candidate.rank} if ranked else {"bytes": [*text.encode(errors="replace")]})
+
     items = []
-    for token, candidates in zip(output.token_ids, output.logprobs or (), strict=False):
+    for token, candidates in zip(tokens, scores or (), strict=False):
         likeliest = sorted(candidates.items(), key=lambda pair: -pair[1].logprob)[:top]
-        items.append(_item(token, candidates[token]) | {"top_logprobs": [_item(*pair) for pair in likeliest]})
+        items.append(item(token, candidates[token]) | {"top_logprobs": [item(*pair) for pair in likeliest]})
     return items
-
-
-def _item(token: int, candidate: Any) -> dict[str, Any]:
-    text = candidate.decoded_token or ""
-    logprob = candidate.logprob if candidate.logprob > LEAST_LOGPROB else LEAST_LOGPROB
-    return {"token": text, "token_id": token, "logprob": logprob, "bytes": [*text.encode(errors="replace")]}

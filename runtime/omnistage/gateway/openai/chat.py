@@ -5,6 +5,7 @@ from time import time
 
 from aiohttp import web
 
+from omnistage.gateway import openings
 from omnistage.gateway.conversation import Conversation
 from omnistage.gateway.media.urls import FETCHER
 from omnistage.gateway.openai.chat_body import ChatBody, without_nesting
@@ -19,7 +20,8 @@ from omnistage.gateway.server.budget import CLAIM
 from omnistage.gateway.server.errors import invalid
 from omnistage.gateway.spoken_turns import SPOKEN_TURNS
 from omnistage.routing.failure import Failure
-from omnistage.spec.base import Output
+from omnistage.routing.plan import showing_prompt
+from omnistage.spec.base import CHAT_OUTPUTS, Output
 from omnistage.transport.codec import AUDIO, mask_of
 
 
@@ -42,6 +44,7 @@ async def chat_completions(request: web.Request) -> web.StreamResponse:
 
 async def ask_for(request: web.Request, body: ChatBody) -> PipelineRequest:
     app, pipeline = request.app, request.app[PIPELINE]
+    affinity = openings.of_messages(body.messages, body.session(request.headers))
     conversation = Conversation(body.messages, pipeline.taps, request[CLAIM])
     outputs = _outputs(body, pipeline)
     plan = pipeline.plan_chat(mask_of(conversation.kinds), outputs)
@@ -51,6 +54,8 @@ async def ask_for(request: web.Request, body: ChatBody) -> PipelineRequest:
     if conversation.has_video and _takes_audio(pipeline, mask_of(conversation.kinds), outputs):
         await conversation.add_sound_tracks()
         plan = pipeline.plan_chat(mask_of(conversation.kinds), outputs)
+    if asked := body.prompt_settings():
+        plan = showing_prompt(plan, next(iter(asked)))
     settings = body.settings(plan)
     chunks = await conversation.chunks()
     await conversation.read_earlier_turns(plan, app[SPOKEN_TURNS], body.stage_params, body.metadata or {})
@@ -61,6 +66,7 @@ async def ask_for(request: web.Request, body: ChatBody) -> PipelineRequest:
         streamed=body.stream,
         messages=conversation.for_stage,
         settings=settings,
+        affinity=affinity,
     )
 
 
@@ -74,8 +80,12 @@ def _takes_audio(pipeline: Pipeline, kinds: int, outputs: tuple[Output, ...]) ->
 def _outputs(body: ChatBody, pipeline: Pipeline) -> tuple[Output, ...]:
     graph = pipeline.graph
     if body.modalities is None and pipeline.like_vllm_omni:
-        body.modalities = [output for output in graph.outputs if output != "transcript"] or None
+        body.modalities = [output for output in CHAT_OUTPUTS if output in graph.outputs] or None
     wanted: set[Output] = set(body.modalities or ["text"])
+    if graph.sinks:
+        if wanted == {"text"} and not graph.outputs.keys() & CHAT_OUTPUTS:
+            wanted.clear()
+        wanted.add("data")
     if "audio" in wanted:
         coded = body.audio and body.audio.format not in (None, "pcm16", "pcm")
         if body.stream and coded and not pipeline.like_vllm_omni:

@@ -7,13 +7,14 @@ from typing import Any, cast
 
 from msgspec import json
 
-from omnistage.chunks import Audio, Image, Reasoning, Text, ToolCall
+from omnistage.chunks import Audio, Data, Image, Reasoning, Text, ToolCall
 from omnistage.gateway.audio_ids import NEVER_EXPIRES, audio_id
 from omnistage.gateway.media.audio_out import AudioEncoder, AudioFormat, in_base64
 from omnistage.gateway.media.image_out import as_data_url
 from omnistage.gateway.openai.chat_body import ChatBody
 from omnistage.gateway.openai.choices import Choice, Head
-from omnistage.gateway.reading import Reading
+from omnistage.gateway.openai.prompt_details import PromptDetails
+from omnistage.gateway.reading import Reading, values_of
 from omnistage.gateway.server.errors import invalid
 from omnistage.gateway.server.replies import JsonList, JsonText, Piece, event_pieces
 from omnistage.gateway.server.tasks import in_thread
@@ -40,7 +41,8 @@ class ChatChoice(Choice):
         self._arguments: defaultdict[int, JsonText] = defaultdict(JsonText)
 
     async def whole(self) -> list[dict[str, Any]]:
-        text, reasoning, logprobs = JsonText(), JsonText(), JsonList()
+        text, reasoning = JsonText(), JsonText()
+        logprobs, ids, data = JsonList(), JsonList(), JsonList()
         text.add(self._body.echoed)
         images: list[dict[str, Any]] = []
         while batches := await self.reading.read():
@@ -51,8 +53,12 @@ class ChatChoice(Choice):
                     await self.encoder.add(_sounds(records))
                 elif output == "image":
                     images += [await _image_part(record) for record in records]
+                elif output == "data":
+                    data.extend(values_of(records))
                 else:
                     for chunk in (to_chunk(record, output) for record in records):
+                        if self.shows_ids and isinstance(chunk, Text | Reasoning):
+                            ids.extend(chunk.token_ids)
                         if isinstance(chunk, Text):
                             text.add(chunk.text)
                             logprobs.extend(chunk.logprobs)
@@ -60,6 +66,8 @@ class ChatChoice(Choice):
                                 self._text.append(chunk.text)
                         elif isinstance(chunk, ToolCall):
                             self._add_call(chunk)
+                        elif isinstance(chunk, Data):
+                            self.beside |= self._about_prompt(chunk)
                         elif self._body.include_reasoning:
                             reasoning.add(cast(Reasoning, chunk).text)
         self._check_answered()
@@ -73,11 +81,15 @@ class ChatChoice(Choice):
             calls = (self._calls[index] for index in sorted(self._calls))
             message["tool_calls"] = [{key: call[key] for key in ("id", "type", "function")} for call in calls]
         if self.speaks:
-            data = await in_base64(await self.encoder.finish())
-            message["audio"] = await _audio_head(self._text) | {"data": data, "transcript": text}
+            sound = await in_base64(await self.encoder.finish())
+            message["audio"] = await _audio_head(self._text) | {"data": sound, "transcript": text}
         if images:
             message["images"] = images
+        if self.run.answer.has_data:
+            message["data"] = data
         choice = {"index": self.index, "message": message, "finish_reason": self.reason()}
+        if self.shows_ids:
+            choice["token_ids"] = ids
         return [choice | {"logprobs": {"content": logprobs} if self._body.logprobs else None}]
 
     def greeting(self) -> list[Piece]:
@@ -88,7 +100,7 @@ class ChatChoice(Choice):
 
     async def events(self, lead: list[Piece], tail: Callable[[], bytes]) -> AsyncGenerator[list[Piece], None]:
         reading, before = self.reading, self.opening(self.head_for("text")) + b'"delta":'
-        plain = self.writes and not (self.speaks or self.counts or self._body.logprobs)
+        plain = self.writes and not (self.speaks or self.counts or self.shows_ids or self._body.logprobs)
         before_text, after_text = before + b'{"content":', b"}" + _AFTER
         parts = lead
         while batches := await reading.read():
@@ -99,6 +111,8 @@ class ChatChoice(Choice):
                         if plain and record.kind == TEXT:  # this runs for every token
                             if chunk.text:
                                 parts += (before_text, _encode(chunk.text), after_text)
+                        elif isinstance(chunk, Data):
+                            parts += self.event("text", self.no_delta(), **self._about_prompt(chunk))
                         elif rest := self._delta(chunk):
                             parts += (before, rest)
                 elif output == "audio":
@@ -106,6 +120,9 @@ class ChatChoice(Choice):
                 elif output == "image":
                     for record in records:
                         parts += self.image_event(await _image_part(record))
+                elif output == "data":
+                    delta = self.no_delta()["delta"] | {"data": values_of(records)}
+                    parts += self.event("text", {"delta": delta})
                 else:
                     parts += self.event("text", self.no_delta(), input_transcript=_heard(records))
             if parts and not reading.is_over:
@@ -122,7 +139,7 @@ class ChatChoice(Choice):
         return event_pieces(self.head_for(modality) | {"choices": choices} | beside)
 
     def reason(self) -> str:
-        return self.end().reason or ("tool_calls" if self._calls else "stop")
+        return self.run.answer.end.reason or ("tool_calls" if self._calls else "stop")
 
     def head_for(self, modality: str) -> Head:
         return self.head
@@ -174,8 +191,13 @@ class ChatChoice(Choice):
         else:
             logprobs = {"content": chunk.logprobs} if chunk.logprobs and self._body.logprobs else None
             delta = self.text_delta(chunk.text) if chunk.text or logprobs else {}
-        closing = self.closing(logprobs, len(chunk.token_ids))
-        return _encode(delta) + closing if delta else None
+        closing = self.closing(logprobs, chunk.token_ids)
+        return _encode(delta) + closing if delta or (self.shows_ids and chunk.token_ids) else None
+
+    def _about_prompt(self, chunk: Data) -> dict[str, Any]:
+        details = PromptDetails.of(chunk)
+        ids = details.prompt_token_ids if self.shows_ids else None
+        return {"prompt_token_ids": ids, "prompt_logprobs": details.scores()}
 
     def _add_call(self, piece: ToolCall) -> dict[str, Any]:
         """Returns the piece as a delta."""

@@ -22,7 +22,6 @@ from omnistage.gateway.server.replies import (
     usage_of,
 )
 from omnistage.gateway.server.tasks import all_of
-from omnistage.placement_protocol import merged_end
 from omnistage.transport.messages import End
 
 Head = dict[str, Any]
@@ -35,6 +34,7 @@ class Choice:
         self.beside: dict[str, Any] = {}
         """What a whole completion has besides its choices."""
         self.counts = bool(body.stream_options and body.stream_options.continuous_usage_stats)
+        self.shows_ids = body.return_token_ids
         self._tokens = 0
 
     async def whole(self) -> list[dict[str, Any]]:
@@ -48,19 +48,16 @@ class Choice:
         """The lead goes out in one write with the first event, and the tail with the last."""
         raise NotImplementedError
 
-    def end(self) -> End:
-        answer = self.run.answer
-        return merged_end(filter(None, (answer.end_of(o) for o in answer.outputs if o != "transcript")))
-
     def opening(self, head: Head) -> bytes:
         """An event up to the choice's own fields. It is made once, since every token needs it."""
         return b'data: %b,"choices":[{"index":%d,' % (json.encode(head)[:-1], self.index)
 
-    def closing(self, logprobs: Any, tokens: int) -> bytes:
+    def closing(self, logprobs: Any, tokens: Sequence[int]) -> bytes:
         """The rest of an event that carries tokens. The prompt's are known only at the end."""
-        self._tokens += tokens
+        self._tokens += len(tokens)
         usage = b',"usage":{"completion_tokens":%d}' % self._tokens if self.counts else b""
-        return b',"logprobs":%b,"finish_reason":null}]%b}\n\n' % (json.encode(logprobs), usage)
+        ids = b',"token_ids":%b' % json.encode(tokens) if self.shows_ids else b""
+        return b',"logprobs":%b%b,"finish_reason":null}]%b}\n\n' % (json.encode(logprobs), ids, usage)
 
 
 async def complete(
@@ -112,7 +109,7 @@ def _usage(choices: Sequence[Choice], n: int) -> dict[str, Any]:
     counts = {
         f"{choice.index} {stage}": (0, tokens[1], 0) if choice.index % n else tokens
         for choice in choices
-        for stage, tokens in choice.end().usage.items()
+        for stage, tokens in choice.run.answer.end.usage.items()
     }
     return usage_of(End(usage=counts))
 

@@ -1,9 +1,11 @@
 """The fields that several routes' bodies have."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from omnistage.gateway.openings import SESSION_HEADER
 from omnistage.gateway.pipeline import PipelineRequest
 from omnistage.gateway.server.errors import invalid, unsupported
 from omnistage.sampling import (
@@ -24,6 +26,7 @@ _MAX_ECHO = 4 << 20
 Speed = Annotated[float, Meta(ge=0.25, le=4)]
 Name = Annotated[str, Meta(max_length=256)]
 Prose = Annotated[str, Meta(max_length=100_000)]
+Priority = Annotated[int, Meta(ge=-(2**31), le=2**31, description="Lower is sooner.")]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 
 
@@ -54,6 +57,7 @@ class ForStages(Fields, kw_only=True):
 
     def ask(self, **fields: Any) -> PipelineRequest:
         return PipelineRequest(
+            model=self.model,
             metadata=self.metadata,
             stage_params=self.stage_params,
             sampling_params_list=self.sampling_params_list,
@@ -92,12 +96,16 @@ class Generation(Sampling, kw_only=True):
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
     stream: bool = False
     stream_options: StreamOptions | None = None
-    priority: Annotated[int, Meta(ge=-(2**31), le=2**31, description="Lower is sooner.")] = 0
+    priority: Priority = 0
     request_id: Annotated[str, Meta(min_length=1, max_length=256, description="Shown in `id`.")] | None = None
+
+    prompt_logprobs: Alternatives | None = None
+    return_token_ids: bool = False
 
     # These cannot change an answer.
     user: str | None = None
     session_id: str | None = None
+    prompt_cache_key: str | None = None
     stream_interval: Count | None = None
 
     stop: str | Annotated[list[str], Meta(max_length=64)] | None = None
@@ -120,6 +128,15 @@ class Generation(Sampling, kw_only=True):
         if self.response_format is not None and not isinstance(self.response_format.get("type"), str):
             raise invalid("response_format.type", "must be a string, such as json_object or json_schema")
 
+    def session(self, headers: Mapping[str, str]) -> str | None:
+        return headers.get(SESSION_HEADER) or self.prompt_cache_key or self.session_id
+
+    def prompt_settings(self) -> dict[str, Any]:
+        """With any, the stage tells of its prompt."""
+        if self.stream and self.prompt_logprobs is not None:
+            raise unsupported("prompt_logprobs", "they are not streamed")
+        return self.given("prompt_logprobs") | ({"return_token_ids": True} if self.return_token_ids else {})
+
     def check_echo(self, characters: int) -> None:
         if self.n * characters > _MAX_ECHO:
             raise invalid("echo", f"with `n`, it would repeat more than {_MAX_ECHO:,} characters")
@@ -128,7 +145,7 @@ class Generation(Sampling, kw_only=True):
         return super().ask(priority=self.priority, **fields)
 
     def sampling(self) -> dict[str, Any]:
-        return super().sampling() | self.given(*_GENERATION)
+        return super().sampling() | self.given(*_GENERATION) | self.prompt_settings()
 
 
 class ChatGeneration(Generation, kw_only=True):
@@ -143,7 +160,6 @@ class ChatGeneration(Generation, kw_only=True):
     # These cannot change an answer.
     store: bool = False
     safety_identifier: str | None = None
-    prompt_cache_key: str | None = None
     prompt_cache_retention: Any = None
     prompt_cache_options: Any = None
     service_tier: Literal["auto", "default"] | None = None

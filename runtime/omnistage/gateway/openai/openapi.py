@@ -9,10 +9,12 @@ from omnistage.gateway.conversation import ROLES
 from omnistage.gateway.media.audio_out import CONTENT_TYPES
 from omnistage.gateway.openai import reply_shapes as shapes
 from omnistage.gateway.openai.chat_body import ChatBody
-from omnistage.gateway.openai.completions import CompletionBody
+from omnistage.gateway.openai.completion_body import CompletionBody
+from omnistage.gateway.openai.embeddings import EmbeddingBody
 from omnistage.gateway.openai.images import ImageBody
 from omnistage.gateway.openai.responses.body import ResponseBody
 from omnistage.gateway.openai.speech import SpeechBody
+from omnistage.gateway.openai.tokenizer import DetokenizeBody, TokenizeBody
 from omnistage.gateway.openai.transcriptions import JSON_FIELDS, TranscriptionBody
 from omnistage.gateway.pipeline import PIPELINE
 from omnistage.gateway.server.keys import KEYS
@@ -24,10 +26,13 @@ Schema = dict[str, Any]
 _JSON = "application/json"
 _STRING, _NULL = {"type": "string"}, {"type": "null"}
 _BINARY = {"type": "string", "format": "binary"}
-_JSON_BODIES = (ChatBody, CompletionBody, ResponseBody, SpeechBody, ImageBody)
+_JSON_BODIES = (
+    *(ChatBody, CompletionBody, ResponseBody, SpeechBody, ImageBody),
+    *(EmbeddingBody, TokenizeBody, DetokenizeBody),
+)
 _REPLIES = (
     *(shapes.ChatCompletion, shapes.Completion, shapes.Transcription, shapes.Images),
-    *(shapes.Voices, shapes.Models, shapes.ErrorReply),
+    *(shapes.Embeddings, shapes.Tokens, shapes.Detokenized, shapes.Voices, shapes.Models, shapes.ErrorReply),
 )
 _ERRORS = {
     "400": "The request is malformed, or asks for what cannot be honoured. `param` names the field.",
@@ -44,7 +49,7 @@ _ERRORS = {
 async def openapi(request: web.Request) -> web.Response:
     config, keyed = request.app[PIPELINE].config, request.app[KEYS].required
     # Anyone may read this page, and the models' names are for those with a key.
-    model = _STRING if keyed else {"type": "string", "enum": config.served_model_names}
+    model = _STRING if keyed else {"type": "string", "enum": request.app[PIPELINE].models}
     document = {
         "openapi": "3.1.0",
         "info": {"title": "omnistage", "version": __version__},
@@ -71,6 +76,12 @@ def _paths(model: Schema) -> dict[str, Any]:
         "/v1/audio/transcriptions": _post(
             "transcribe", TranscriptionBody, _json(shapes.Transcription) | texts | events
         ),
+        "/v1/audio/translations": _post(
+            "translate", TranscriptionBody, _json(shapes.Transcription) | texts | events
+        ),
+        "/v1/embeddings": _post("embed", EmbeddingBody, _json(shapes.Embeddings)),
+        "/tokenize": _post("tokenize", TokenizeBody, _json(shapes.Tokens)),
+        "/detokenize": _post("detokenize", DetokenizeBody, _json(shapes.Detokenized)),
         "/v1/images/generations": _post("draw", ImageBody, _json(shapes.Images)),
         "/v1/audio/voices": {"get": _operation("listVoices", _json(shapes.Voices))},
         "/v1/models": {"get": _operation("listModels", _json(shapes.Models))},

@@ -52,6 +52,7 @@ class AnswerMessage(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     audio: NotRequired[SpokenAnswer]
     images: NotRequired[list[ImagePart]]
+    data: NotRequired[list[Any]]
 
 
 class ChatChoice(TypedDict):
@@ -59,6 +60,7 @@ class ChatChoice(TypedDict):
     message: AnswerMessage
     logprobs: dict[Literal["content"], list[dict[str, Any]]] | None
     finish_reason: str
+    token_ids: NotRequired[list[int]]
 
 
 class ChatCompletion(TypedDict):
@@ -69,12 +71,14 @@ class ChatCompletion(TypedDict):
     choices: list[ChatChoice]
     usage: Usage
     input_transcript: NotRequired[str]
+    prompt_token_ids: NotRequired[list[int] | None]
+    prompt_logprobs: NotRequired[list[dict[str, Any] | None] | None]
 
 
 class TextLogprobs(TypedDict):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 
@@ -83,6 +87,9 @@ class TextChoice(TypedDict):
     text: str
     logprobs: TextLogprobs | None
     finish_reason: str
+    token_ids: NotRequired[list[int]]
+    prompt_token_ids: NotRequired[list[int] | None]
+    prompt_logprobs: NotRequired[list[dict[str, Any] | None] | None]
 
 
 class Completion(TypedDict):
@@ -109,10 +116,35 @@ class Duration(TypedDict):
 class Transcription(TypedDict):
     text: str
     usage: Duration
-    task: NotRequired[Literal["transcribe"]]
+    task: NotRequired[Literal["transcribe", "translate"]]
     language: NotRequired[str]
     duration: NotRequired[float]
     segments: NotRequired[list[Segment]]
+    data: NotRequired[list[Any]]
+
+
+class Embedding(TypedDict):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(TypedDict):
+    object: Literal["list"]
+    data: list[Embedding]
+    model: str
+    usage: dict[Literal["prompt_tokens", "total_tokens"], int]
+
+
+class Tokens(TypedDict):
+    count: int
+    max_model_len: int
+    tokens: list[int]
+    token_strs: list[str] | None
+
+
+class Detokenized(TypedDict):
+    prompt: str
 
 
 class Images(TypedDict):

@@ -41,7 +41,7 @@ class Transcript:
     def details(self) -> dict[str, Any]:
         segments = [{"id": number, **segment} for number, segment in enumerate(self._timed())]
         language = self._language or "unknown"
-        return {"task": "transcribe", "language": language, "duration": self._seconds, "segments": segments}
+        return {"language": language, "duration": self._seconds, "segments": segments}
 
     def srt(self) -> str:
         return "".join(f"{number}\n{_written(cue, ',')}" for number, cue in enumerate(self._cues(), 1))

@@ -1,4 +1,4 @@
-"""POST /v1/audio/transcriptions"""
+"""POST /v1/audio/transcriptions and /v1/audio/translations"""
 
 from collections.abc import AsyncGenerator
 from math import ceil
@@ -15,13 +15,14 @@ from omnistage.gateway.openai.fields import Prose, Sampling
 from omnistage.gateway.openai.subtitles import Transcript
 from omnistage.gateway.openai.unknown_fields import parse_body
 from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID
-from omnistage.gateway.reading import Reading
+from omnistage.gateway.reading import Reading, values_of
 from omnistage.gateway.server.bodies import decode_json, read_form
 from omnistage.gateway.server.budget import CLAIM, Claim
 from omnistage.gateway.server.errors import invalid, unsupported
 from omnistage.gateway.server.replies import (
     DONE,
     EVENT_STREAM,
+    JsonList,
     JsonText,
     Piece,
     answer_reply,
@@ -64,7 +65,11 @@ class TranscriptionBody(Sampling, kw_only=True):
         return self.response_format in ("verbose_json", "srt", "vtt")
 
 
-async def transcriptions(request: web.Request) -> web.StreamResponse:
+async def translations(request: web.Request) -> web.StreamResponse:
+    return await transcriptions(request, "translate")
+
+
+async def transcriptions(request: web.Request, task: str = "transcribe") -> web.StreamResponse:
     pipeline = request.app[PIPELINE]
     plan = pipeline.plan_route("transcription", AUDIO)
     file, fields = await _sorted_out(await read_form(request), request[CLAIM])
@@ -78,6 +83,8 @@ async def transcriptions(request: web.Request) -> web.StreamResponse:
     settings = (
         body.sampling() | body.given("language", "prompt") | ({"timestamps": True} if body.timed else {})
     )
+    if task == "translate":
+        settings["task"] = task
     ask = body.ask(
         id=request[REQUEST_ID],
         plan=plan,
@@ -90,48 +97,60 @@ async def transcriptions(request: web.Request) -> web.StreamResponse:
             of_vllm = pipeline.like_vllm_omni or body.given(
                 "stream_include_usage", "stream_continuous_usage_stats"
             )
-            head = {"id": f"transcribe-{ask.id}", "created": int(time()), "model": model}
+            kind = "translation.chunk" if task == "translate" else "transcription.chunk"
+            head = {"id": f"{task}-{ask.id}", "object": kind, "created": int(time()), "model": model}
             events = _vllm_events(run, body, head) if of_vllm else _events(run)
             return await stream_reply(request, EVENT_STREAM, events)
-        transcript = Transcript(seconds, body.language)
-        while batches := await run.read():
-            transcript.add(to_chunk(record, output) for output, records in batches for record in records)
+        transcript, data = Transcript(seconds, body.language), JsonList()
+        async for chunks in _transcript(run, data):
+            transcript.add(chunks)
     if body.response_format == "text":
         return whole_reply([transcript.text.encode(), b"\n"], "text/plain; charset=utf-8")
     if body.response_format == "srt":
         return whole_reply([(await in_thread(transcript.srt)).encode()], "text/plain; charset=utf-8")
     if body.response_format == "vtt":
         return whole_reply([(await in_thread(transcript.vtt)).encode()], "text/vtt; charset=utf-8")
-    details = transcript.details() if body.timed else {}
+    details = transcript.details() | {"task": task} if body.timed else {}
     usage = {"type": "duration", "seconds": ceil(seconds)}
-    return answer_reply({"text": transcript.text, **details, "usage": usage})
+    return answer_reply({"text": transcript.text, **details, "usage": usage} | _shown(run, data))
 
 
-async def _pieces(run: Reading) -> AsyncGenerator[str, None]:
+async def _transcript(run: Reading, data: JsonList) -> AsyncGenerator[list[Chunk], None]:
     while batches := await run.read():
-        chunks = (to_chunk(record, output) for output, records in batches for record in records)
+        for output, records in batches:
+            if output == "data":
+                data.extend(values_of(records))
+            else:
+                yield [to_chunk(record, output) for record in records]
+
+
+def _shown(run: Reading, data: JsonList) -> dict[str, Any]:
+    return {"data": data} if run.answer.has_data else {}
+
+
+async def _pieces(run: Reading, data: JsonList) -> AsyncGenerator[str, None]:
+    async for chunks in _transcript(run, data):
         if piece := "".join(chunk.text for chunk in chunks if isinstance(chunk, Text)):
             yield piece
 
 
 async def _events(run: Reading) -> AsyncGenerator[list[Piece], None]:
-    text = JsonText()
-    async for piece in _pieces(run):
+    text, data = JsonText(), JsonList()
+    async for piece in _pieces(run, data):
         text.add(piece)
         yield event_pieces({"type": "transcript.text.delta", "delta": piece})
-    yield event_pieces({"type": "transcript.text.done", "text": text})
+    yield event_pieces({"type": "transcript.text.done", "text": text} | _shown(run, data))
 
 
 async def _vllm_events(
     run: Reading, body: TranscriptionBody, head: dict[str, Any]
 ) -> AsyncGenerator[list[Piece], None]:
-    head = head | {"object": "transcription.chunk"}
-    async for piece in _pieces(run):
+    data = JsonList()
+    async for piece in _pieces(run, data):
         yield event_pieces(head | {"choices": [{"delta": {"content": piece}}]})
     end = run.answer.end_of("transcript") or End()
-    yield event_pieces(
-        head | {"choices": [{"delta": {"content": ""}, "finish_reason": end.reason or "stop"}]}
-    )
+    last = {"delta": {"content": ""} | _shown(run, data), "finish_reason": end.reason or "stop"}
+    yield event_pieces(head | {"choices": [last]})
     if body.stream_include_usage or body.stream_continuous_usage_stats:
         yield event_pieces(head | {"choices": [], "usage": usage_of(end)})
     yield [DONE]

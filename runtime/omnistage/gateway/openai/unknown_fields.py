@@ -19,7 +19,7 @@ IGNORED = web.RequestKey("ignored", str)
 _MOST_NAMED, _LONGEST_NAME = 16, 64
 
 _VLLM = """add_special_tokens allowed_token_ids ec_transfer_params kv_transfer_params length_penalty
-    logprob_token_ids media_io_kwargs prompt_logprobs repetition_detection return_token_ids
+    logprob_token_ids media_io_kwargs repetition_detection
     return_token_offsets return_tokens_as_token_ids routed_experts_prompt_start thinking_token_budget
     truncation_side use_beam_search vllm_xargs watermarking"""
 # tests/gateway/openai/test_unknown_fields.py holds these against the installed packages.
@@ -33,6 +33,9 @@ REFUSED = {
             ec_transfer_params enable_response_messages image kv_transfer_params max_tool_calls
             media_io_kwargs moderation previous_input_messages previous_response_id prompt storage_routing
             vllm_xargs watermarking""",
+        "EmbeddingBody": """cache_salt embed_dtype endianness messages mm_processor_kwargs padding request_id
+            truncation_side use_activation""",
+        "TokenizeBody": "chat_template media_io_kwargs mm_processor_kwargs",
         "SpeechBody": "ambient_sound duration_seconds ref_audio_2 word_timestamps",
         "ImageBody": """bot_task complexity extra_params flow_shift frame_count frame_duration_ms
             generator_device layers lora partial_images return_stage_metrics style svg system_prompt

@@ -12,6 +12,7 @@ from omnistage.gateway.openai.fields import voice_name
 from omnistage.gateway.openai.voices import Voices
 from omnistage.gateway.pipeline import Pipeline, PipelineRequest, new_id
 from omnistage.gateway.playground.waterfall import Waterfall
+from omnistage.gateway.reading import values_of
 from omnistage.gateway.realtime.audio.formats import Encoder
 from omnistage.gateway.realtime.audio.heard import Listener
 from omnistage.gateway.realtime.audio.hearing import Hearing
@@ -25,7 +26,7 @@ from omnistage.gateway.server.budget import Claim
 from omnistage.gateway.server.errors import error_body
 from omnistage.gateway.server.replies import usage_of
 from omnistage.gateway.server.tasks import own_turn
-from omnistage.placement_protocol import merged_end
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.failure import Failure
 from omnistage.routing.plan import Plan
 from omnistage.routing.run import Run
@@ -36,6 +37,7 @@ from omnistage.transport.messages import End
 
 _DELTA_SECONDS = 0.5
 """A stage's chunk can be a long sentence, and many clients take no message over 1 MiB."""
+_SAID = ("text", "audio")
 _TOO_LONG = ("context_length_exceeded", "too_many_media")
 
 
@@ -52,11 +54,14 @@ class Wish:
     pace: float
     waterfall: Waterfall | None
     hearing: Hearing
+    affinity: Affinity
     size: int
     """What it keeps: the event that asked for it, and its items even if they are deleted meanwhile."""
 
 
 class Response:
+    """Its stages may start at once, but nothing of it is read or told before `confirm`."""
+
     def __init__(self, pipeline: Pipeline, outbox: Outbox, wish: Wish, on_done: Callable[["Response"], None]):
         self.wish = wish
         self.listener = Listener(wish.pace) if wish.settings.speaks else None
@@ -64,17 +69,25 @@ class Response:
         self._request_id = new_id()
         self.id = f"resp_{self._request_id}"
         self._pipeline, self._outbox, self._on_done = pipeline, outbox, on_done
-        self._output = Output(self.id, outbox, wish.history, self.listener)
         self._run: Run | None = None
-        outbox.send("response.created", response=self._shown())
+        self._data: list[Any] = []
+        self._confirmed = asyncio.Event()
         self._task: asyncio.Task[None] | None = asyncio.create_task(self._respond())
 
-    def cancel(self, reason: str) -> None:
+    def confirm(self) -> None:
+        self._output = Output(self.id, self._outbox, self.wish.history, self.listener)
+        self._outbox.send("response.created", response=self._shown())
+        self._confirmed.set()
+
+    def discard(self) -> None:
         task, self._task = self._task, None  # once cancelled it holds its frames, and they the prompt
         if task:
             task.cancel()
         if self._run:
             self._run.close()
+
+    def cancel(self, reason: str) -> None:
+        self.discard()
         self._finish("cancelled", End(), reason=reason)
 
     async def _respond(self) -> None:
@@ -82,6 +95,7 @@ class Response:
             with tracing.span("realtime response", self._request_id, {}):
                 end = await self._answer()
         except Exception as error:
+            await self._confirmed.wait()
             failure = as_failure(error, self._request_id)
             self._outbox.send_error(failure)
             self._finish("failed", End(), error=error_body(failure)["error"])
@@ -109,6 +123,7 @@ class Response:
                 with Claim(self._pipeline.router) as claim:
                     return await self._ask_stages(id_, claim)
             except Failure as failure:
+                await self._confirmed.wait()
                 too_long = failure.code in _TOO_LONG and not self._output.items
                 if not (
                     too_long and wish.settings.truncation != "disabled" and leave_out_older_half(wish.items)
@@ -135,14 +150,20 @@ class Response:
             settings=chat.settings(plan),
             stage_params=settings.stage_params,
             metadata=self.wish.metadata or {},
+            model=settings.model,
+            affinity=self.wish.affinity,
+            is_speculative=not self._confirmed.is_set(),
         )
         encoder = Encoder(settings.audio.output.format)
         async with self._pipeline.run(ask, claim) as reading:
             self._run = run = reading.run
+            await self._confirmed.wait()
+            run.confirm()
             while batches := await reading.read():
-                chunks = [
-                    to_chunk(r, name) for name, records in batches if name != "transcript" for r in records
-                ]
+                data = [record for name, records in batches if name == "data" for record in records]
+                claim.take_for_answer(sum(record.size for record in data))
+                self._data += values_of(data)
+                chunks = [to_chunk(r, name) for name, records in batches if name in _SAID for r in records]
                 if text := "".join(chunk.text for chunk in chunks if isinstance(chunk, Text)):
                     self._output.write(text)
                 for call in (chunk for chunk in chunks if isinstance(chunk, ToolCall)):
@@ -152,8 +173,7 @@ class Response:
                 await self._outbox.below(ROOM_BYTES)
         if self.listener:
             await self._speak(await encoder.finish())
-        ends = (run.answer.end_of(name) for name in run.answer.outputs if name != "transcript")
-        return merged_end(filter(None, ends))
+        return run.answer.end
 
     async def _speak(self, data: bytes) -> None:
         rate = self.wish.settings.audio.output.format.bytes_a_second
@@ -178,6 +198,8 @@ class Response:
                 "output_token_details": {"text_tokens": counts["completion_tokens"]},
             },
         }
+        if self._data:
+            shown["data"] = self._data
         if waterfall := self.wish.waterfall:
             if self._run:
                 waterfall.add(self._run)
@@ -208,4 +230,4 @@ def plan_for(pipeline: Pipeline, settings: Settings, kinds: int) -> Plan:
     outputs: tuple[OutputName, ...] = ("text",)
     if settings.speaks:
         outputs = ("text", "audio") if "text" in pipeline.graph.outputs else ("audio",)
-    return pipeline.plan_chat(kinds, outputs)
+    return pipeline.plan_chat(kinds, (*outputs, "data"))

@@ -13,7 +13,9 @@ from omnistage.gateway.realtime.abilities import Abilities
 from omnistage.gateway.realtime.audio.formats import from_base64
 from omnistage.gateway.realtime.audio.heard import USUAL_PACE
 from omnistage.gateway.realtime.audio.hearing import Hearing
-from omnistage.gateway.realtime.audio.turn_detection import InputBuffer, Started
+from omnistage.gateway.realtime.audio.turn import Turn, Way
+from omnistage.gateway.realtime.audio.turn_detection import InputBuffer, Paused, Started, Stopped
+from omnistage.gateway.realtime.draft import Draft
 from omnistage.gateway.realtime.history import MAX_BYTES, History
 from omnistage.gateway.realtime.items import Call, Item, Message, Part, item_from
 from omnistage.gateway.realtime.outbox import Outbox, new_name
@@ -23,6 +25,7 @@ from omnistage.gateway.server.budget import Claim
 from omnistage.gateway.server.errors import invalid
 from omnistage.gateway.server.json_limits import JsonMeter
 from omnistage.gateway.server.tasks import own_turn
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.failure import Failure
 
 MAX_SECONDS = 3600
@@ -53,7 +56,9 @@ class Session:
         }
         self._history = History(self.outbox)
         self._buffer = InputBuffer()
-        self._hearing = Hearing(pipeline, self.outbox, self._on_heard)
+        self._affinity = Affinity.of(self._identity["id"], is_new=False)
+        self._hearing = Hearing(pipeline, self.outbox, self._affinity, self._on_heard)
+        self._draft = Draft(self._hearing)
         self._responses: list[Response] = []
         self._unanswered: list[Part] = []
         """Turns that were detected, and that the server is to answer by itself."""
@@ -78,6 +83,7 @@ class Session:
 
     def close(self) -> None:
         self._closed = True
+        self._draft.discard()
         self._hearing.close()
         for response in list(self._responses):
             response.cancel("client_cancelled")
@@ -88,6 +94,9 @@ class Session:
 
     async def handle(self, event: events.Event, claim: Claim) -> None:
         """Raises `Failure`, and then has changed nothing. `claim` is the event's, and ends with it."""
+        is_live = self._draft.turn and self._draft.turn.way == "live"
+        if not (is_live or isinstance(event, events.AppendAudio)):
+            self._draft.discard()
         match event:
             case events.AppendAudio():
                 await self._append(await from_base64(event.audio, "audio", claim))
@@ -98,6 +107,7 @@ class Session:
                 self._expect_follow_up()
             case events.ClearAudio():
                 self._buffer.clear()
+                self._next_turn()
                 self.outbox.send("input_audio_buffer.cleared")
             case events.UpdateSession():
                 settings = self._changed(event.session, "session")
@@ -134,6 +144,8 @@ class Session:
     def _configure(self, settings: Settings, type_: str) -> None:
         meter = JsonMeter()
         meter.add(json.encode(settings))
+        if self._draft.turn and self._draft.turn.settings != settings:
+            self._draft.discard()
         self._settings, self._settings_size = settings, meter.decoded_bytes
         self._buffer.configure(settings.audio.input.format, settings.audio.input.turn_detection)
         self.outbox.send(type_, session=to_builtins(settings) | self._identity)
@@ -145,13 +157,50 @@ class Session:
         for start in range(0, len(data), size := sound.format.bytes_a_second // 4):
             for change in list(self._buffer.append(data[start : start + size])):
                 assert sound.turn_detection
-                if isinstance(change, Started):
-                    self._on_speech(change.ms, sound.turn_detection.interrupt_response)
-                else:
-                    self._on_silence(change.ms, change.audio, sound.turn_detection.create_response)
+                match change:
+                    case Started():
+                        self._on_speech(change.ms, sound.turn_detection.interrupt_response)
+                    case Stopped():
+                        self._on_silence(change.ms, change.audio, sound.turn_detection.create_response)
+                    case _ if not self._hearing.takes_live_input(self._settings):
+                        self._speculate(change.audio if isinstance(change, Paused) else None)
+            self._pass_on_live_audio()
             self._check_idle()
             if start + size < len(data):
                 await own_turn()
+
+    def _speculate(self, audio: Audio | None) -> None:
+        """On the turn up to a pause, until speech goes on."""
+        self._draft.discard()
+        if audio and self._hearing.can_begin_early(self._settings):
+            self._draft.begin(self._new_turn(audio, "speculative"))
+            self._draft_response()
+
+    def _draft_response(self) -> None:
+        turn, rules = self._draft.turn, self._settings.audio.input.turn_detection
+        answers = rules and rules.create_response and self._settings.type == "realtime"
+        is_busy = self._draft.response or self._answering or self._hearing.pending
+        if is_busy or not (answers and turn and turn.way == "speculative"):
+            return
+        if not self._hearing.replaces_audio or (turn.is_heard and turn.part.as_typed.strip()):
+            items = [*self._history.items, turn.item]
+            self._draft.response = self._new_response(self._settings, items, True, None, 0, turn.waterfall)
+
+    def _pass_on_live_audio(self) -> None:
+        if not self._buffer.in_turn:
+            return
+        if not self._draft.turn and self._hearing.takes_live_input(self._settings):
+            self._draft.begin(self._new_turn(None, "live"))
+        if (turn := self._draft.turn) and turn.way == "live" and (audio := self._buffer.since(turn.samples)):
+            turn.add_audio(audio)
+
+    def _new_turn(self, audio: Audio | None, way: Way) -> Turn:
+        item = Message("user", [Part("input_audio", audio=audio)], id=self._turn_id)
+        return Turn(item, 0, self._settings, Waterfall(), self.outbox, way)
+
+    def _next_turn(self) -> None:
+        self._draft.discard()
+        self._turn_id, self._draft.has_told = new_name("item"), False
 
     def _check_idle(self) -> None:
         rules, since, now = (
@@ -171,7 +220,7 @@ class Session:
 
     def _on_speech(self, ms: int, interrupt: bool) -> None:
         self._idle_since_ms = None
-        self._turn_id = new_name("item")
+        self._next_turn()
         self.outbox.send("input_audio_buffer.speech_started", audio_start_ms=ms, item_id=self._turn_id)
         if interrupt and (response := self._answering):
             response.cancel("turn_detected")
@@ -187,11 +236,15 @@ class Session:
             self._expect_follow_up()
 
     def _commit(self, audio: Audio) -> Part:
-        part, last = Part("input_audio", audio=audio), self._history.last
-        item, self._turn_id = Message("user", [part], id=self._turn_id), new_name("item")
+        if not (turn := self._draft.end_turn(audio)):
+            turn = self._new_turn(audio, "whole")
+            turn.tells_deltas = not self._draft.has_told
+            self._hearing.begin(turn)
+        item, last = turn.item, self._history.last
+        self._turn_id, self._draft.has_told = new_name("item"), False
         self.outbox.send("input_audio_buffer.committed", item_id=item.id, previous_item_id=last and last.id)
-        self._add(item, last)
-        return part
+        self._add(item, last, turn)
+        return turn.part
 
     async def _create(self, event: events.CreateItem, claim: Claim) -> None:
         item = await self._item_from(event.item, "item", claim)
@@ -215,12 +268,14 @@ class Session:
     def _make_room(self, size: int) -> None:
         self._history.make_room(size, may_drop=self._settings.truncation != "disabled")
 
-    def _add(self, item: Item, after: Item | None) -> None:
+    def _add(self, item: Item, after: Item | None, turn: Turn | None = None) -> None:
         self._idle_since_ms = None
         self._history.add(item, after)
         self._history.announce("conversation.item.done", item)
-        self._waterfall = Waterfall()
-        if isinstance(item, Message):
+        self._waterfall = turn.waterfall if turn and turn.way != "live" else Waterfall()
+        if turn:
+            self._hearing.commit(turn)
+        elif isinstance(item, Message):
             self._hearing.start(item, self._settings, self._waterfall, announce=True)
 
     def _truncate(self, event: events.TruncateItem) -> None:
@@ -275,6 +330,7 @@ class Session:
     def _on_heard(self, item: Message) -> None:
         self._history.measure(item)
         self._respond_if_owed()
+        self._draft_response()
 
     def _respond_if_owed(self) -> None:
         """A cough that turns out to hold no word gets no answer."""
@@ -295,21 +351,38 @@ class Session:
         size: int,
     ) -> None:
         waterfall = (self._waterfall if in_band else None) or Waterfall()
+        response = None
         if in_band:
             self._unanswered, self._waterfall, self._follow_up_until = [], None, 0
             self._idle_since_ms = None
+            response = self._draft.take_response(self._history.items)
+        items = list(self._history.items) if items is None else items
+        response = response or self._new_response(settings, items, in_band, metadata, size, waterfall)
+        self._responses.append(response)
+        response.confirm()
+
+    def _new_response(
+        self,
+        settings: Settings,
+        items: list[Item],
+        in_band: bool,
+        metadata: dict[str, object] | None,
+        size: int,
+        waterfall: Waterfall,
+    ) -> Response:
         wish = Wish(
             settings=settings,
             voices=self._voices,
-            items=list(self._history.items) if items is None else items,
+            items=items,
             history=self._history if in_band else None,
             metadata=metadata,
             pace=self._pace * (settings.audio.output.speed or 1),
             waterfall=waterfall if self._timed else None,
             hearing=self._hearing,
-            size=size + (self._history.size if items is None else sum(item.size for item in items)),
+            affinity=self._affinity,
+            size=size + sum(item.size for item in items),
         )
-        self._responses.append(Response(self._pipeline, self.outbox, wish, self._on_response_done))
+        return Response(self._pipeline, self.outbox, wish, self._on_response_done)
 
     def _on_response_done(self, response: Response) -> None:
         self._responses.remove(response)

@@ -15,11 +15,13 @@ from omnistage.gateway import admin, playground, realtime
 from omnistage.gateway.media.urls import FETCHER, Fetcher
 from omnistage.gateway.openai.chat import chat_completions
 from omnistage.gateway.openai.completions import completions
+from omnistage.gateway.openai.embeddings import embeddings
 from omnistage.gateway.openai.images import generations
 from omnistage.gateway.openai.openapi import openapi
 from omnistage.gateway.openai.responses import responses
 from omnistage.gateway.openai.speech import speech
-from omnistage.gateway.openai.transcriptions import transcriptions
+from omnistage.gateway.openai.tokenizer import detokenize, tokenize
+from omnistage.gateway.openai.transcriptions import transcriptions, translations
 from omnistage.gateway.openai.unknown_fields import HEADER, IGNORED
 from omnistage.gateway.openai.voices import VOICES, Voices
 from omnistage.gateway.pipeline import BUSY, DRAINING, PIPELINE, REQUEST_ID, Pipeline
@@ -33,6 +35,7 @@ from omnistage.gateway.server.metrics import METRICS, Metrics
 from omnistage.gateway.server.replies import FAILURE, LargeReply, json_reply
 from omnistage.gateway.spoken_turns import SPOKEN_TURNS, SpokenTurns
 from omnistage.routing.failure import Failure
+from omnistage.spec.configs import is_api
 
 logger = logging.getLogger(__name__)
 _OWN_RULES = {"/v1/realtime"}
@@ -69,6 +72,10 @@ class Api:
                 web.post("/v1/audio/speech", speech),
                 web.get("/v1/audio/voices", app[VOICES].listed),
                 web.post("/v1/audio/transcriptions", transcriptions),
+                web.post("/v1/audio/translations", translations),
+                web.post("/v1/embeddings", embeddings),
+                web.post("/tokenize", tokenize),
+                web.post("/detokenize", detokenize),
                 web.get("/v1/models", self._models),
                 web.get("/v1/models/{model:.+}", self._model),
                 web.get("/openapi.json", openapi),
@@ -111,12 +118,12 @@ class Api:
         seconds = self._pipeline.config.request_timeout_seconds
         headers: dict[str, str] = {}
         try:
-            if request.path.startswith("/v1/") and cors.is_preflight(request):
+            if is_api(request.path) and cors.is_preflight(request):
                 return cors.preflight(request)
             if request.path in _OWN_RULES or request.path.startswith("/control/"):
                 return await handler(request)
             keys = request.app[KEYS]
-            if request.path.startswith("/v1/"):
+            if is_api(request.path):
                 request[KEY] = keys.check(request.headers.get("Authorization"))
             with keys.using(request[KEY]) if KEY in request and request.method == "POST" else nullcontext():
                 async with asyncio.timeout(seconds + _GRACE_SECONDS):
@@ -159,10 +166,11 @@ class Api:
             response.force_close()
 
     def _describe(self, name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": self._created, "owned_by": "omnistage"}
+        model = {"id": name, "object": "model", "created": self._created, "owned_by": "omnistage"}
+        return model | ({"parent": self._pipeline.models[0]} if name in self._pipeline.graph.adapters else {})
 
     async def _models(self, request: web.Request) -> web.Response:
-        names = self._pipeline.config.served_model_names
+        names = self._pipeline.models
         return json_reply({"object": "list", "data": [self._describe(name) for name in names]})
 
     async def _model(self, request: web.Request) -> web.Response:

@@ -4,6 +4,7 @@ from aiohttp import web
 
 from omnistage.gateway.pipeline import PIPELINE
 from omnistage.routing.failure import Failure
+from omnistage.spec.configs import is_api
 
 _ASKED = "Access-Control-Request-Headers"
 _EXPOSED = "x-request-id, x-ignored-parameters, x-should-retry, retry-after"
@@ -32,7 +33,7 @@ def preflight(request: web.Request) -> web.Response:
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    if request.app[PIPELINE].config.cors and request.path.startswith("/v1/"):
+    if request.app[PIPELINE].config.cors and is_api(request.path):
         response.headers.add("Vary", "Origin")
         if is_allowed(request):
             response.headers["Access-Control-Allow-Origin"] = request.headers["Origin"]

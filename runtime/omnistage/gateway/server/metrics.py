@@ -13,9 +13,9 @@ from prometheus_client.registry import Collector
 from omnistage.gateway.pipeline import REQUEST_ID, Pipeline, new_id
 from omnistage.gateway.server.keys import KEY, Key
 from omnistage.gateway.server.replies import FAILURE, usage_of
-from omnistage.placement_protocol import merged_end
 from omnistage.routing.run import Run
 from omnistage.spec.base import GATEWAY
+from omnistage.spec.configs import is_api
 from omnistage.telemetry import tracing
 from omnistage.telemetry.buckets import SECONDS
 from omnistage.telemetry.logs import ACCESS_LOGGER, request_id
@@ -60,7 +60,7 @@ class Metrics(Collector):
         """The outermost one: it gives the request its id."""
         request[REQUEST_ID] = id_ = new_id()
         resource = request.match_info.route.resource
-        if resource is None or not (route := resource.canonical).startswith(("/v1/", "/control/")):
+        if resource is None or not (is_api(route := resource.canonical) or route.startswith("/control/")):
             return await handler(request)
         status, started, token = _HUNG_UP, monotonic(), request_id.set(id_)
         with tracing.span(f"{request.method} {route}", id_, request.headers) as span:
@@ -120,7 +120,7 @@ class Metrics(Collector):
             if end := placement.end or (reader and reader.end):
                 self._compute.labels(stage).inc(sum(stop - start for start, stop in end.computing))
         if name := run.spec.client.name:
-            usage = usage_of(merged_end(filter(None, map(run.answer.end_of, run.answer.outputs))))
+            usage = usage_of(run.answer.end)
             for type_ in ("prompt", "completion"):
                 self._key_tokens.labels(name, type_).inc(usage[f"{type_}_tokens"])
         speaker = run.answer.outputs.get("audio")

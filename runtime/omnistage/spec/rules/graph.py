@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from omnistage.spec.base import REQUEST, RESERVED_NAMES
+from omnistage.spec.base import REQUEST, RESERVED_NAMES, SINK_OUTPUTS
 from omnistage.spec.faults import Fault, Path, suggest
 from omnistage.spec.graph import OUTPUT_KIND, ROLES, ROUTE_KINDS, helped_by, is_only_called
 from omnistage.spec.pipeline import OmniPipeline
@@ -34,7 +34,7 @@ def shape_faults(stages: list[Any]) -> Iterator[Fault]:
             yield Fault(_at(index), f"no engine; set one of {', '.join(ENGINES)}")
         elif len(engines) > 1:
             yield Fault(_at(index, engines[1]), f"a stage has one engine, not {' and '.join(engines)}")
-        if isinstance(output, str):
+        if isinstance(output, str) and output not in SINK_OUTPUTS:
             if output in outputs:
                 message = (
                     f"stage {outputs[output]!r} is already the {output} output; join the two in one stage"
@@ -81,7 +81,7 @@ def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
         return
     graph = pipeline.graph
     place = {stage.name: index for index, stage in enumerate(pipeline.stages)}
-    ends = [node.name for node in graph.outputs.values()]
+    ends = [node.name for node in (*graph.outputs.values(), *graph.sinks)]
     # A lone transcriber or voice may have no reader. Its route then tells the client what the file lacks.
     for alike in ([n for n in graph.nodes if n.role == role] for role in ("speech", "transcription")):
         ends += [node.name for node in alike if len(alike) == 1]
@@ -110,11 +110,18 @@ def type_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
         if extra := set(node.accepts) - set(ROLES[node.role][1]):
             yield Fault(_at(index, "accepts"), f"this engine cannot take {', '.join(sorted(extra))}")
         for output in node.outputs:
-            if OUTPUT_KIND[output] not in node.produces:
+            if output in OUTPUT_KIND and OUTPUT_KIND[output] not in node.produces:
                 yields = "text" if "text" in node.produces else node.produces[-1]
                 yield Fault(_at(index, "output"), f"this engine yields {yields}, not {output}")
+            elif output == "embedding" and node.role not in ("embedding", "custom"):
+                yield Fault(_at(index, "output"), "this stage makes no embeddings; set `task: embedding`")
+        for name in {*node.adapters} & {*(pipeline.spec.served_model_names or [pipeline.name])}:
+            yield Fault(_at(index), f"{name!r} names both the pipeline and an adapter; rename the adapter")
         if node.name not in heard:
-            yield Fault(_at(index), "nothing reads this stage; give it an `output` or list it in `inputs`")
+            yield Fault(
+                _at(index),
+                "nothing reads this stage; list it in `inputs`, or give it an `output`, which may be `none`",
+            )
 
 
 def _call_faults(pipeline: OmniPipeline) -> Iterator[Fault]:

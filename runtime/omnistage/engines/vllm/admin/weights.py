@@ -9,6 +9,7 @@ from vllm.engine.protocol import EngineClient
 from vllm.platforms import current_platform
 
 from omnistage.engine import RequestError
+from omnistage.engines.vllm.adapters import Adapters
 from omnistage.engines.vllm.admin.checkpoints import check_fit, fetch_checkpoint
 from omnistage.engines.vllm.admin.ranks import call_ranks
 
@@ -17,8 +18,8 @@ _WEIGHTLESS_DRAFTS = ("ngram", "ngram_gpu", "suffix")
 
 
 class Weights:
-    def __init__(self, client: EngineClient, flags: Namespace) -> None:
-        self._client, self._flags = client, flags
+    def __init__(self, client: EngineClient, flags: Namespace, adapters: Adapters) -> None:
+        self._client, self._flags, self._adapters = client, flags, adapters
         self.name: str = flags.model
         self.sleep_level = 0
         self._folder: Path | None = None
@@ -64,6 +65,7 @@ class Weights:
         for answer in await call_ranks(self._client, "load_checkpoint", path=path):
             if "error" in answer:
                 raise RuntimeError(f"rank {answer['rank']} could not load {self.name}: {answer['error']}")
+        await self._adapters.load(self._client)
         self._stale = False
         await self._forget_prompts()
 

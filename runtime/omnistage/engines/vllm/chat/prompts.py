@@ -14,17 +14,20 @@ from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import EngineInput, tokens_input
+from vllm.lora.request import LoRARequest
 from vllm.renderers import ChatParams, TokenizeParams
 
 from omnistage.chunks import Image
 from omnistage.engine import Request, RequestError
-from omnistage.engines.conversation import build_conversation, count_pictures
+from omnistage.engines.conversation import build_conversation, count_pictures, typed_turn
+from omnistage.engines.vllm.adapters import Adapters
 from omnistage.engines.vllm.chat.embeddings import Embeddings
 from omnistage.engines.vllm.chat.images import MOST_PICTURES, from_data_url, from_pixels
 from omnistage.engines.vllm.chat.inputs import Inputs, read_inputs
 from omnistage.engines.vllm.chat.special_tokens import SpecialTokens
 from omnistage.engines.vllm.faults import blaming, too_long
-from omnistage.engines.vllm.settings import CHAT, checked_settings, grammar_setting
+from omnistage.engines.vllm.settings import CHAT, OWN, checked_settings, grammar_setting
+from omnistage.engines.vllm.tokenizer import Tokenizer
 
 try:
     from vllm.renderers.chat_utils import load_chat_template
@@ -41,6 +44,7 @@ class Prompt:
     template_kwargs: dict[str, Any] | None
     """None for a raw prompt."""
     inputs: Inputs
+    adapter: LoRARequest | None
 
     @property
     def ids(self) -> list[int]:
@@ -52,6 +56,8 @@ class Prompt:
 
     def digest(self) -> str:
         digest = hashlib.sha256(json.encode([self.ids, self.picture_hashes]))
+        if self.adapter:
+            digest.update(self.adapter.name.encode())
         if (rows := self.input.get("prompt_embeds")) is not None:
             digest.update(rows.view(torch.uint8).numpy())
         return digest.hexdigest()
@@ -65,7 +71,8 @@ class Prompt:
 
 
 class Prompts:
-    def __init__(self, client: EngineClient, flags: Namespace) -> None:
+    def __init__(self, client: EngineClient, flags: Namespace, adapters: Adapters) -> None:
+        self._adapters, self._ids = adapters, Tokenizer(client)
         self._renderer, self._model, self._flags = client.renderer, client.model_config, flags
         self._context: int = self._model.max_model_len
         self._tokenizer = client.renderer.get_tokenizer()
@@ -75,18 +82,15 @@ class Prompts:
 
     async def read(self, request: Request) -> Prompt:
         settings = checked_settings(request.params, CHAT)
-        own = {name: value for name, value in settings.items() if name not in ("prompt", "detokenize")}
-        with blaming(CHAT, grammar_setting(settings)):
-            chat = ChatCompletionRequest(messages=[], stream=True, **deepcopy(own))
+        chat, adapter = _typed(settings), self._adapters.named(settings.get("adapter"))
         inputs = await read_inputs(request, self._context, self._most_characters)
         if "prompt" in settings:
-            prompt = Prompt(
-                await self._raw(settings["prompt"], self._kept_tokens(settings)), settings, chat, None, inputs
-            )
+            rendered = await self._raw(settings["prompt"], self._kept_tokens(settings))
+            prompt = Prompt(rendered, settings, chat, None, inputs, adapter)
         else:
             template = self._template_for(chat)
             rendered = await self._render(request.messages, inputs, template, self._kept_tokens(settings))
-            prompt = Prompt(rendered, settings, chat, template.chat_template_kwargs, inputs)
+            prompt = Prompt(rendered, settings, chat, template.chat_template_kwargs, inputs, adapter)
         if chat.cache_salt:
             prompt.input["cache_salt"] = chat.cache_salt
         param = "prompt" if "prompt" in settings else "messages"
@@ -95,6 +99,18 @@ class Prompts:
         if len(prompt.ids) >= self._context:
             raise too_long(self._context, param)
         return prompt
+
+    async def tokens_of(
+        self, messages: list[Any], params: dict[str, Any], add_special_tokens: bool
+    ) -> list[int]:
+        """Of a conversation in text, however long."""
+        template = self._template_for(_typed(checked_settings(params, CHAT)))
+        conversation = build_conversation(messages, typed_turn(messages), from_pixels, from_data_url)
+        conversation = self._special_tokens.as_text(conversation)
+        limits = TokenizeParams(max_total_tokens=None, add_special_tokens=add_special_tokens)
+        with blaming((), "messages"):
+            _, (prompt,) = await self._renderer.render_chat_async([conversation], template, limits)
+        return list(prompt["prompt_token_ids"])
 
     def _kept_tokens(self, settings: Mapping[str, Any]) -> int | None:
         """Of the prompt's end. -1 keeps as many as leave room for the answer."""
@@ -120,9 +136,7 @@ class Prompts:
             with blaming((), "prompt"):
                 (rendered,) = await self._renderer.render_cmpl_async([{"prompt": prompt}], limits)
             return rendered
-        if not all(0 <= token < self._model.get_vocab_size() for token in prompt):
-            raise RequestError(f"token ids are from 0 to {self._model.get_vocab_size() - 1}", param="prompt")
-        return tokens_input(list(prompt))
+        return tokens_input(self._ids.checked(prompt, "prompt"))
 
     def _template_for(self, chat: ChatCompletionRequest) -> ChatParams:
         chat.chat_template_kwargs = self._special_tokens.as_text(chat.chat_template_kwargs)
@@ -175,3 +189,9 @@ class Prompts:
         if embeddings:
             return await asyncio.to_thread(embeddings.splice, prompt.get("prompt"), self._tokenizer)
         return prompt
+
+
+def _typed(settings: Mapping[str, Any]) -> ChatCompletionRequest:
+    theirs = {name: value for name, value in settings.items() if name not in OWN}
+    with blaming(CHAT, grammar_setting(settings)):
+        return ChatCompletionRequest(messages=[], stream=True, **deepcopy(theirs))

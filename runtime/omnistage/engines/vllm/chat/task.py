@@ -10,7 +10,7 @@ from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
 from vllm.parser import ParserManager
 from vllm.sampling_params import SamplingParams
 
-from omnistage.chunks import Chunk
+from omnistage.chunks import Chunk, Data
 from omnistage.engine import Request, RequestError, Usage
 from omnistage.engines.vllm.chat.deltas import Deltas
 from omnistage.engines.vllm.chat.prompts import Prompt, Prompts
@@ -26,10 +26,10 @@ from omnistage.engines.vllm.warm_up import warm_up
 
 class Chat:
     def __init__(
-        self, client: EngineClient, flags: Namespace, transfer_config: TransferConfig | None
+        self, client: EngineClient, flags: Namespace, prompts: Prompts, transfer_config: TransferConfig | None
     ) -> None:
         self._client, self._transfer_config = client, transfer_config
-        self._prompts = Prompts(client, flags)
+        self._prompts = prompts
         self._model = model = client.model_config
         self._tokenizer = client.renderer.get_tokenizer()
         self._calls_tools = bool(flags.tool_call_parser)
@@ -59,7 +59,11 @@ class Chat:
         prompt_ids = prompt.ids
         parser, options = self._parser_for(prompt)
         options["suspect"] = grammar_setting(prompt.settings)
+        options["lora_request"] = prompt.adapter
         sampling = self._sampling(prompt)
+        tells = prompt.settings.keys() & {"prompt_logprobs", "return_token_ids"} and not request.resumed
+        if tells:
+            sampling.prompt_logprobs = prompt.settings.get("prompt_logprobs")
         deltas = Deltas(parser, prompt.chat, prompt_ids, eager=not sampling.detokenize)
         rendered, generated, resumption = prompt.input, 0, None
 
@@ -69,10 +73,8 @@ class Chat:
             request.finish(reason, Usage(len(prompt_ids), generated, min(cached, len(prompt_ids))))
 
         async with Handover(self._transfer_config, prompt) as handover:
-            if request.resumed:
-                resumption = Resumption(
-                    request.resumed, prompt_ids, self._with_ends(sampling), self._tokenizer
-                )
+            if sent := [chunk for chunk in request.resumed if not isinstance(chunk, Data)]:
+                resumption = Resumption(sent, prompt_ids, self._with_ends(sampling), self._tokenizer)
                 generated = len(resumption.ids)
                 for token in resumption.ids:
                     step = resumption.read(Step("", [token]))
@@ -88,8 +90,11 @@ class Chat:
             ) as results:
                 async for result in results:
                     cached = handover.settle(result.num_cached_tokens or 0)
+                    if tells:
+                        tells = False
+                        yield self._details(prompt, result.prompt_logprobs)
                     output = result.outputs[0]
-                    logprobs = logprob_items(output, prompt.chat.top_logprobs or 0)
+                    logprobs = logprob_items(output.token_ids, output.logprobs, prompt.chat.top_logprobs or 0)
                     step = Step(output.text, output.token_ids, output.finish_reason, logprobs)
                     step = resumption.read(step) if resumption else step
                     generated += len(step.token_ids)
@@ -100,6 +105,13 @@ class Chat:
                         yield chunk
                     if step.finish_reason:
                         return
+
+    def _details(self, prompt: Prompt, scores: Any) -> Data:
+        ids, decode = prompt.ids, self._tokenizer.decode
+        details = {"prompt_token_ids": ids, "prompt_text": decode(ids), "first_token": decode(ids[:1])}
+        if (top := prompt.settings.get("prompt_logprobs")) is not None:
+            details["prompt_logprobs"] = logprob_items(ids[1:], scores[1:], top, ranked=True)
+        return Data(details)
 
     def _parser_for(self, prompt: Prompt) -> tuple[Any, dict[str, Any]]:
         """The parser, which may add a grammar to the request, and what the engine must know of it."""
@@ -122,8 +134,11 @@ class Chat:
         return parser, {"reasoning_ended": ended, "reasoning_parser_kwargs": kwargs}
 
     def _sampling(self, prompt: Prompt) -> SamplingParams:
-        if 0 <= self._model.max_logprobs < (prompt.chat.top_logprobs or 0):
-            raise RequestError(f"top_logprobs is {self._model.max_logprobs} at most", param="top_logprobs")
+        for name in ("top_logprobs", "prompt_logprobs"):
+            if 0 <= self._model.max_logprobs < prompt.settings.get(name, 0):
+                raise RequestError(f"{name} is {self._model.max_logprobs} at most", param=name)
+        if "prompt_logprobs" in prompt.settings and prompt.inputs.embeddings:
+            raise RequestError("embeddings cannot be scored", param="prompt_logprobs")
         with blaming(CHAT, grammar_setting(prompt.settings)):
             wanted, context = prompt.chat.model_dump(include={"max_tokens"}), self._model.max_model_len
             most = get_max_tokens(

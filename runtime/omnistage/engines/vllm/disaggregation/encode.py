@@ -1,7 +1,6 @@
 """`role: encode`: pictures in, their embeddings out."""
 
 import asyncio
-from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -21,9 +20,9 @@ from omnistage.spec.base import REQUEST
 
 
 class Encode:
-    def __init__(self, client: EngineClient, flags: Namespace, transfer_config: TransferConfig) -> None:
+    def __init__(self, client: EngineClient, prompts: Prompts, transfer_config: TransferConfig) -> None:
         self._client, self._transfer_config = client, transfer_config
-        self._prompts = Prompts(client, flags)
+        self._prompts = prompts
 
     async def warm_up(self) -> None:
         picture = Image(np.zeros((64, 256, 3), np.uint8), source=REQUEST)

@@ -42,7 +42,8 @@ class Handover:
         if self._inputs.encoded and transfer_config.can_use(self._inputs.encoded):
             arguments["ec_transfer_params"] = {"pictures": self._pictures(transfer_config)}
         if header := self._inputs.prefilled:
-            if transfer_config.can_use(header) and self._has_our_prompt(header):
+            is_scored = "prompt_logprobs" in self._prompt.settings  # which takes every token's logits
+            if not is_scored and transfer_config.can_use(header) and self._has_our_prompt(header):
                 if header.params:
                     arguments["kv_transfer_params"] = header.params
                 elif header.tokens:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import uuid
-from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
@@ -25,15 +24,17 @@ from omnistage.transport.devices import PIECE_BYTES
 
 
 class Prefill:
-    def __init__(self, client: EngineClient, flags: Namespace, transfer_config: TransferConfig) -> None:
+    def __init__(self, client: EngineClient, prompts: Prompts, transfer_config: TransferConfig) -> None:
         self._client, self._transfer_config = client, transfer_config
-        self._prompts = Prompts(client, flags)
+        self._prompts = prompts
 
     async def warm_up(self) -> None:
         await warm_up(self.generate)
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         transfer_config, prompt = self._transfer_config, await self._prompts.read(request)
+        if "prompt_logprobs" in prompt.settings:
+            return
         counts = prompt.inputs.counts
         header = partial(
             Prefilled,
@@ -67,7 +68,8 @@ class Prefill:
         sampling = SamplingParams(max_tokens=1, temperature=0, detokenize=False)
         async with Handover(self._transfer_config, prompt) as handover:
             sampling.extra_args = (handover.begin() or {}) | {"kv_transfer_params": params}
-            async with aclosing(stream_tokens(self._client, prompt.input, sampling, name)) as results:
+            results = stream_tokens(self._client, prompt.input, sampling, name, lora_request=prompt.adapter)
+            async with aclosing(results):
                 last = [result async for result in results][-1]
         return last.kv_transfer_params or {}
 

@@ -1,7 +1,7 @@
 """`task: transcription`: speech in, a stream of text out."""
 
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
@@ -21,11 +21,14 @@ from omnistage.engines.vllm.settings import SAMPLING, TRANSCRIPTION, checked_set
 from omnistage.engines.vllm.tokens import stream_tokens
 from omnistage.engines.vllm.transcription.alignment import aligned
 from omnistage.engines.vllm.transcription.clips import Clip, Clips, resampled
+from omnistage.engines.vllm.transcription.languages import Languages, WrongGuess, check_guess
 from omnistage.engines.vllm.transcription.segments import TICKS_A_SECOND, Segment, Segments
 from omnistage.engines.vllm.transcription.voice_activity import Samples
 
 LONGEST_CLIP_SECONDS = 600
 """The window of a model that states none."""
+ENGLISH_ONLY_VOCABULARY = 51864
+"""The size by which Whisper's own code knows its `.en` models."""
 NO_TIMESTAMPS, FIRST_TIMESTAMP = "<|notimestamps|>", "<|0.00|>"
 
 
@@ -38,28 +41,54 @@ class Transcription:
         self._tokenizer = client.renderer.get_tokenizer()
         self._special_tokens = SpecialTokens.of(self._tokenizer)
         self._context: int = client.model_config.max_model_len
+        self._languages = Languages()
+        self._can_check_guess = self._model.__name__ == "WhisperForConditionalGeneration"
         self._defaults = {**client.model_config.get_diff_sampling_param(), "temperature": 0}
 
     async def warm_up(self) -> None:
         clip = Clip(np.zeros(self._rate, np.float32), start=0, seconds=1, speech=[])
         language = await self._detect_language(clip.samples, "warm-up")
-        async for _ in self._listen(clip, language, "", self._sampling({"max_tokens": 2}), "warm-up"):
+        prompt = self._prompt(clip.samples, language, "", "transcribe")
+        async for _ in self._listen(clip, prompt, self._sampling({"max_tokens": 2}), "warm-up"):
             pass
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         settings = checked_settings(request.params, TRANSCRIPTION)
         sampling, language, hint = self._sampling(settings), self._language(settings), self._hint(settings)
+        task = settings.get("task", "transcribe")
+        if task == "translate" and self._client.model_config.get_vocab_size() == ENGLISH_ONLY_VOCABULARY:
+            raise RequestError("this model knows only English, and cannot translate", param="task")
         timed, told, gap = settings.get("timestamps", False), False, ""
+
+        async def listen(clip: Clip) -> AsyncGenerator[str | Segment, None]:
+            nonlocal language
+            if not (language or hint) and self._can_check_guess:
+                language, scored = self._languages.guess(request.affinity), sampling.clone()
+                scored.prompt_logprobs = 0
+                with suppress(WrongGuess):
+                    prompt = self._prompt(clip.samples, language, hint, task)
+                    async with aclosing(self._listen(clip, prompt, scored, request.id)) as pieces:
+                        async for piece in pieces:
+                            yield piece
+                    self._languages.remember(request.affinity, language)
+                    return
+                language = None
+            if not language and (language := await self._detect_language(clip.samples, request.id)):
+                self._languages.remember(request.affinity, language)
+            prompt = self._prompt(clip.samples, language, hint, task)
+            async with aclosing(self._listen(clip, prompt, sampling, request.id)) as pieces:
+                async for piece in pieces:
+                    yield piece
+
         async with aclosing(resampled(request.input, self._rate)) as samples:
             clips = Clips(samples, self._rate, self._speech.max_audio_clip_s or LONGEST_CLIP_SECONDS)
             while clip := await clips.next():
-                language = language or await self._detect_language(clip.samples, request.id)
-                if timed and language and not told:
-                    told = True
-                    yield Data({"language": language})
                 begun, read = False, 0.0
-                async with aclosing(self._listen(clip, language, hint, sampling, request.id)) as heard:
+                async with aclosing(listen(clip)) as heard:
                     async for piece in heard:
+                        if timed and language and not told:
+                            told = True
+                            yield Data({"language": language})
                         if isinstance(piece, Segment):
                             read = piece.end
                             for start, end, text in aligned(piece, clip.speech) if timed else ():
@@ -72,7 +101,7 @@ class Transcription:
                             yield Text(text if begun else gap + text)
                             begun = True
                 clips.advance(read)
-                if begun and language not in self._model.no_space_languages:
+                if begun and (task == "translate" or language not in self._model.no_space_languages):
                     gap = " "
 
     def _sampling(self, settings: dict[str, Any]) -> SamplingParams:
@@ -110,10 +139,9 @@ class Transcription:
         return language
 
     def _listen(
-        self, clip: Clip, language: str | None, hint: str, sampling: SamplingParams, name: str
+        self, clip: Clip, prompt: Any, sampling: SamplingParams, name: str
     ) -> AsyncGenerator[str | Segment, None]:
         """Text, and the segments that it makes up. What follows the last segment is still unread."""
-        prompt = self._prompt(clip.samples, language, hint)
         decoder = prompt.get("decoder_prompt")
         if not (isinstance(decoder, dict) and decoder.get("prompt", "").endswith(NO_TIMESTAMPS)):
             return self._without_timestamps(clip, prompt, sampling, name)
@@ -142,6 +170,8 @@ class Transcription:
             stream_tokens(self._client, await self._render(prompt), sampling, name)
         ) as results:
             async for result in results:
+                if sampling.prompt_logprobs is not None and not count:
+                    check_guess(result)
                 count += len(ids := result.outputs[0].token_ids)
                 for piece in segments.add(token for token in ids if token != self._tokenizer.eos_token_id):
                     yield piece
@@ -166,9 +196,14 @@ class Transcription:
         results = stream_tokens(self._client, await self._render(prompt), sampling, name)
         return list([result async for result in results][-1].outputs[0].token_ids)
 
-    def _prompt(self, clip: Samples, language: str | None, hint: str) -> Any:
+    def _prompt(self, clip: Samples, language: str | None, hint: str, task: str) -> Any:
         wanted = SpeechToTextParams(
-            clip, self._speech, self._client.model_config, language=language, request_prompt=hint
+            clip,
+            self._speech,
+            self._client.model_config,
+            language=language,
+            task_type=task,
+            request_prompt=hint,
         )
         return _mend_whisper_hint(self._model.get_generation_prompt(wanted))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from omnistage.spec.base import REQUEST
+from omnistage.spec.base import CHAT_OUTPUTS, REQUEST
 from omnistage.spec.faults import Fault, Path
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def _stage_faults(
         elif args.get(flag) != sources[first.name].args.get(flag):
             message = f"`{flag}` holds for the whole model: give it the same value as in stage {first.name!r}"
             yield Fault((*at, "vllmOmni", "args"), message)
-    if stage.output == "transcript":
+    if stage.output not in (None, *CHAT_OUTPUTS):
         yield Fault((*at, "output"), "a vLLM-Omni model gives `text`, `audio` or `image`")
     if stage is not first:
         before = members[members.index(stage) - 1].name

@@ -20,7 +20,6 @@ from omnistage.gateway.server.errors import invalid, unsupported
 from omnistage.gateway.server.replies import EVENT_STREAM, Piece, answer_reply, event_pieces, stream_reply
 from omnistage.routing.failure import Failure
 from omnistage.transport.codec import to_chunk
-from omnistage.transport.messages import End
 
 _OWN_NAMES = {
     "messages": "input",
@@ -59,7 +58,7 @@ async def _batches(reading: Reading, output: Output, claim: Claim) -> AsyncGener
             yield events
     if reading.answer.heard_no_speech:
         raise invalid("input", "the recording holds no speech, so there is nothing to answer", "no_speech")
-    yield output.finish(reading.answer.end_of("text") or End())
+    yield output.finish(reading.answer.end)
 
 
 async def _events(

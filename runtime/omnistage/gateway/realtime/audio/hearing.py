@@ -1,18 +1,20 @@
-"""Hears each spoken turn as soon as it is committed: for its transcript, and for the turns after it."""
+"""Hears each spoken turn: for its transcript, and for the turns after it."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from omnistage.chunks import Audio, Chunk, Text
+from omnistage.chunks import Chunk, Text
 from omnistage.gateway.pipeline import Pipeline, PipelineRequest, new_id
 from omnistage.gateway.playground.waterfall import Waterfall
+from omnistage.gateway.realtime.audio.turn import Turn
 from omnistage.gateway.realtime.items import Message, Part, grown
 from omnistage.gateway.realtime.outbox import Outbox, as_failure
 from omnistage.gateway.realtime.settings import Settings
 from omnistage.gateway.server.budget import Claim
-from omnistage.gateway.server.errors import error_body
 from omnistage.gateway.spoken_turns import Yielded, messages_around, read_taps
+from omnistage.placement_protocol import LIVE_INPUT
+from omnistage.routing.affinity import Affinity
 from omnistage.routing.failure import Failure
 from omnistage.routing.plan import Plan
 from omnistage.spec.base import REQUEST
@@ -21,11 +23,12 @@ from omnistage.transport.codec import AUDIO, TEXT
 
 _AT_ONCE = 2
 _ANSWERS = ("text", "audio")
-_EVENT = "conversation.item.input_audio_transcription"
 
 
 class Hearing:
-    def __init__(self, pipeline: Pipeline, outbox: Outbox, on_heard: Callable[[Message], None]) -> None:
+    def __init__(
+        self, pipeline: Pipeline, outbox: Outbox, affinity: Affinity, on_heard: Callable[[Message], None]
+    ) -> None:
         graph, planner = pipeline.graph, pipeline.taps
         self.pending: set[asyncio.Task[None]] = set()
         self._route = planner.route
@@ -47,118 +50,139 @@ class Hearing:
         )
         """Some stage cannot take the recording in place of what is heard."""
         self._pipeline, self._outbox, self._on_heard = pipeline, outbox, on_heard
+        self._affinity = affinity
         self._slots, self._later_slots = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
 
     def start(self, item: Message, settings: Settings, waterfall: Waterfall, *, announce: bool) -> None:
-        shown = announce and bool(settings.audio.input.transcription or settings.type == "transcription")
         for place, part in enumerate(item.parts):
-            if part.audio and (self._route or self._taps or self._later):
-                tell = partial(self._tell, shown, item_id=item.id, content_index=place)
-                part.transcribing = asyncio.create_task(
-                    self._hear(part, part.audio, settings, waterfall, tell)
-                )
-                part.transcribing.add_done_callback(partial(self._on_done, item))
-                self.pending.add(part.transcribing)
+            if part.audio:
+                turn = Turn(item, place, settings, waterfall, self._outbox if announce else None, "whole")
+                self.begin(turn)
+                self.commit(turn)
+
+    def can_begin_early(self, settings: Settings) -> bool:
+        return len(self._plans(settings)) <= 1
+
+    def takes_live_input(self, settings: Settings) -> bool:
+        pools, plans = self._pipeline.router.pools, self._plans(settings)
+        first = [s for plan, _ in plans for s in plan if any(edge.origin == REQUEST for edge in s.edges)]
+        return len(plans) == 1 and all(pools[step.node.name].declares(LIVE_INPUT) for step in first)
+
+    def begin(self, turn: Turn) -> None:
+        if self._route or self._taps or self._later:
+            turn.part.transcribing = task = asyncio.create_task(self._hear(turn))
+            task.add_done_callback(partial(self._on_done, turn))
+
+    def commit(self, turn: Turn) -> None:
+        """Only now does the client, or a stage that cannot take things back, learn of it."""
+        turn.commit()
+        if (task := turn.part.transcribing) and turn.is_heard:
+            self._conclude(turn)
+        elif task:
+            self.pending.add(task)
 
     def close(self) -> None:
         for task in self.pending | self._following:
             task.cancel()
 
-    def _tell(self, shown: bool, ending: str, **fields: object) -> None:
-        if shown:
-            self._outbox.send(f"{_EVENT}.{ending}", **fields)
-
-    def _on_done(self, item: Message, task: asyncio.Task[None]) -> None:
-        self.pending.discard(task)
-        self._on_heard(item)
-
-    async def _hear(
-        self, part: Part, audio: Audio, settings: Settings, waterfall: Waterfall, tell: Callable[..., None]
-    ) -> None:
-        planner, id_ = self._pipeline.taps, new_id()
-        taps, told = self._taps, planner.transcriber
+    def _plans(self, settings: Settings) -> list[tuple[Plan, str | None]]:
+        """Each with the stage whose text is the transcript."""
+        planner = self._pipeline.taps
+        last = self._route[-1].node.name if self._route else None
         if settings.type == "transcription":
-            taps = {told: TEXT} if told else {}
+            return [(self._pipeline.plan_route("transcription", AUDIO), last)]
+        plans = [(self._route, last)] if self._route and not planner.transcriber else []
+        return [*plans, (planner.plan(self._taps), planner.transcriber)] if self._taps else [*plans]
+
+    def _on_done(self, turn: Turn, task: asyncio.Task[None]) -> None:
+        self.pending.discard(task)
+        turn.is_heard = not task.cancelled()
+        if turn.is_heard and turn.is_committed:
+            self._conclude(turn)
+        self._on_heard(turn.item)
+
+    async def _hear(self, turn: Turn) -> None:
+        part, id_ = turn.part, ""
         try:
             async with self._slots:
-                if self._route and not told:  # the route takes a way of its own
-                    last, ask = self._route[-1].node.name, _ask(id_, self._route, audio, settings)
-                    part.text = (await self._run(ask, last, waterfall, tell))[last].text
-                if taps:
-                    ask = _ask(id_ := new_id(), planner.plan(taps), audio, settings)
-                    part.yielded = await self._run(ask, told, waterfall, tell)
-            if told:
-                part.text = part.yielded[told].text
+                for plan, told in self._plans(turn.settings):
+                    ask = self._ask(id_ := new_id(), plan, turn.first_chunks(), turn.settings)
+                    yielded = await self._run(ask, turn, told)
+                    if told in (None, self._pipeline.taps.transcriber):  # else it took a way of its own
+                        part.yielded = yielded
+                    if told:
+                        part.text = yielded[told].text
             if self._typist in part.yielded:
                 part.as_typed = part.yielded[self._typist].text
-            if self._later and settings.type != "transcription":
-                self._follow(part, audio, settings)
-            elif taps:
-                part.needs_recording = self._needs_recording
-            tell("completed", transcript=part.text, usage={"type": "duration", "seconds": audio.seconds})
         except Exception as error:
             part.failure = as_failure(error, id_).with_traceback(None)
-            tell("failed", error=error_body(part.failure)["error"])
-            if self.is_needed_later and settings.audio.input.transcription is None:
-                self._outbox.send_error(part.failure)  # the turn is lost, and nothing else says why
-        if self.replaces_audio or settings.type == "transcription":
+        if self.replaces_audio or turn.settings.type == "transcription":
             part.audio = None
 
-    def _follow(self, part: Part, audio: Audio, settings: Settings) -> None:
-        chunk = Text(part.as_typed) if self.replaces_audio else audio
-        plan = self._pipeline.taps.plan(self._later, TEXT if self.replaces_audio else AUDIO)
-        ask = _ask(new_id(), plan, chunk, settings)
+    def _conclude(self, turn: Turn) -> None:
+        part, settings = turn.part, turn.settings
+        turn.finish()
+        if part.failure:
+            if self.is_needed_later and settings.audio.input.transcription is None:
+                self._outbox.send_error(part.failure)  # the turn is lost, and nothing else says why
+        elif self._later and settings.type != "transcription":
+            self._follow(part, settings)
+        elif part.yielded:
+            part.needs_recording = self._needs_recording
+
+    def _follow(self, part: Part, settings: Settings) -> None:
+        plan = self._pipeline.taps.plan(self._later, AUDIO if part.audio else TEXT)
+        ask = self._ask(new_id(), plan, [part.audio or Text(part.as_typed)], settings)
 
         async def follow() -> None:
             try:
                 async with self._later_slots:
-                    part.yielded = part.yielded | await self._run(ask, None, Waterfall(), _tell_nothing)
+                    part.yielded = part.yielded | await self._run(ask, None, None)
                 part.needs_recording = self._needs_recording
             except Exception as error:
                 if (failure := as_failure(error, ask.id)).status >= 500:  # a refusal meets the answer too
                     self._outbox.send_error(failure)
 
-        if chunk is audio or part.as_typed.strip():
+        if part.audio or part.as_typed.strip():
             part.following = asyncio.create_task(follow())
             part.following.add_done_callback(self._following.discard)
             self._following.add(part.following)
 
-    async def _run(
-        self, ask: PipelineRequest, told: str | None, waterfall: Waterfall, tell: Callable[..., None]
-    ) -> dict[str, Yielded]:
+    async def _run(self, ask: PipelineRequest, turn: Turn | None, told: str | None) -> dict[str, Yielded]:
         """The client is told of the text of the stage `told`, and of no other."""
         everything = ""
 
         def on_text(stage: str, delta: str) -> None:
             nonlocal everything
             everything = grown(everything, delta)
-            if stage == told:
-                tell("delta", delta=delta)
+            if turn and stage == told:
+                turn.add_text(delta)
 
+        if turn:
+            ask.is_open, ask.is_speculative = turn.way == "live", turn.way == "speculative"
         with tracing.span("realtime transcription", ask.id, {}), Claim(self._pipeline.router) as claim:
             async with self._pipeline.run(ask) as reading:
-                yielded = await read_taps(reading, claim, on_text)
-                waterfall.add(reading.run)
+                if turn:
+                    turn.attach(reading.run)
+                yielded = await read_taps(reading, claim, on_text, turn.data if turn else None)
+                if turn:
+                    turn.waterfall.add(reading.run)
         return yielded
 
-
-def _tell_nothing(*_: object, **__: object) -> None:
-    pass
-
-
-def _ask(id_: str, plan: Plan, chunk: Chunk, settings: Settings) -> PipelineRequest:
-    hints = settings.audio.input.transcription
-    given = {"language": hints.language, "prompt": hints.prompt} if hints else {}
-    system = [{"role": "system", "content": settings.instructions}] if settings.instructions else []
-    return PipelineRequest(
-        id=id_,
-        plan=plan,
-        chunks=[chunk],
-        streamed=True,
-        messages=messages_around(system),
-        settings={"transcription": {name: value for name, value in given.items() if value}},
-        stage_params=settings.stage_params,
-    )
+    def _ask(self, id_: str, plan: Plan, chunks: list[Chunk], settings: Settings) -> PipelineRequest:
+        hints = settings.audio.input.transcription
+        given = {"language": hints.language, "prompt": hints.prompt} if hints else {}
+        system = [{"role": "system", "content": settings.instructions}] if settings.instructions else []
+        return PipelineRequest(
+            id=id_,
+            plan=plan,
+            chunks=chunks,
+            streamed=True,
+            messages=messages_around(system),
+            settings={"transcription": {name: value for name, value in given.items() if value}},
+            stage_params=settings.stage_params,
+            affinity=self._affinity,
+        )
 
 
 def _is_cascade(pipeline: Pipeline, stage: str) -> bool:

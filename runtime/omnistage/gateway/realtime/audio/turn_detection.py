@@ -23,6 +23,19 @@ _SILENCE_MS = {"low": 1200, "medium": 600, "auto": 600, "high": 350}
 """What `semantic_vad` starts from. It waits up to twice as long for a speaker who makes long pauses."""
 _CUT_OFF_MS = 700
 """Speech this soon after a turn's end shows that the turn was not over."""
+_PAUSE_MS = 4 * FRAME_MS
+"""After this much silence the turn may be over, and work on it can begin."""
+_LONGEST_PAUSED_MS = 30_000
+"""A longer turn is not heard again at each of its pauses."""
+
+
+@dataclass
+class Paused:
+    audio: Audio
+
+
+class Resumed:
+    pass
 
 
 @dataclass
@@ -36,9 +49,12 @@ class Stopped:
     audio: Audio
 
 
+Change = Started | Paused | Resumed | Stopped
+
+
 class InputBuffer:
     def __init__(self) -> None:
-        self.speaking = False
+        self.speaking = self._is_paused = False
         self._format = Format()
         self._rules: TurnDetection | None = None
         self._activity: VoiceActivity | None = None
@@ -74,7 +90,7 @@ class InputBuffer:
             message = f"the buffer holds at most {MAX_TURN_MS // 1000} s; commit or clear it"
             raise invalid("audio", message, "input_audio_buffer_full")
 
-    def append(self, data: bytes) -> Iterator[Started | Stopped]:
+    def append(self, data: bytes) -> Iterator[Change]:
         if self._format.rate:  # a client may cut its stream in the middle of a sample
             data = self._half_sample + data
             data, self._half_sample = data[: len(data) & ~1], data[len(data) & ~1 :]
@@ -99,6 +115,15 @@ class InputBuffer:
         self.clear()
         return audio
 
+    def since(self, samples: int) -> Audio | None:
+        """Of the open turn, if there is a frame of it. What has not been judged yet may be past its end."""
+        end = ((self._judged_ms - self._start_ms) if self._rules else self._ms) * self._bytes_a_ms
+        return (
+            self._audio(self._pcm[2 * samples : end])
+            if end - 2 * samples >= FRAME_MS * self._bytes_a_ms
+            else None
+        )
+
     def clear(self) -> None:
         self._start_ms += self._ms
         self._pcm, self._half_sample = bytearray(), b""
@@ -112,7 +137,7 @@ class InputBuffer:
     def _ms(self) -> int:
         return len(self._pcm) // self._bytes_a_ms
 
-    def _judge(self, probability: float, rules: TurnDetection) -> Started | Stopped | None:
+    def _judge(self, probability: float, rules: TurnDetection) -> Change | None:
         self._judged_ms = now = self._judged_ms + FRAME_MS
         if not self.speaking:
             self._speech_frames = self._speech_frames + 1 if probability > rules.threshold else 0
@@ -122,16 +147,23 @@ class InputBuffer:
             if self._ended_ms is not None and now - self._ended_ms < _CUT_OFF_MS:
                 self._pauses.append(now - self._speech_ms)
             self.speaking, self._speech_ms, self._speech_frames = True, now, 0
+            self._is_paused = False
             return Started(self._start_ms)
         if probability > rules.threshold * _HYSTERESIS:
             if now - self._speech_ms > 2 * FRAME_MS:
                 self._pauses.append(now - self._speech_ms)
             self._speech_ms = now
         silent = now - self._speech_ms >= max(self._silence_ms(rules), FRAME_MS)
-        if not silent and now - self._start_ms < MAX_TURN_MS:
-            return None
-        self.speaking, self._ended_ms = False, now
-        return Stopped(now, self._audio(self._cut(now)))
+        if silent or now - self._start_ms >= MAX_TURN_MS:
+            self.speaking, self._ended_ms = False, now
+            return Stopped(now, self._audio(self._cut(now)))
+        if self._is_paused and now == self._speech_ms:
+            self._is_paused = False
+            return Resumed()
+        if now - self._speech_ms == _PAUSE_MS and now - self._start_ms < _LONGEST_PAUSED_MS:
+            self._is_paused = True
+            return Paused(self._audio(self._pcm[: (now - self._start_ms) * self._bytes_a_ms]))
+        return None
 
     def _silence_ms(self, rules: TurnDetection) -> int:
         if rules.type == "server_vad":
