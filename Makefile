@@ -5,6 +5,7 @@ ENV := .venv/installed
 TINY_CHAT := .cache/tiny-chat
 
 .PHONY: demo test test-quick test-local test-cluster test-answers lint models example-models generate lock
+.PHONY: preflight-tables
 
 demo: $(ENV)  ## Run the voice pipeline on the CPU, ask it a question aloud, and write answer.wav [CHAT_MODEL=...]
 	@$(BIN)/python -m scripts.demo
@@ -43,6 +44,9 @@ $(TINY_CHAT)/model.safetensors: scripts/tiny_chat.py | $(ENV)
 
 generate: $(ENV)  ## Write the CRD, the JSON schema and docs/fields.md from the spec
 	$(BIN)/python scripts/generate.py
+
+preflight-tables: $(ENV)  ## Write the tables of flags, stages and pod fields that `omnistage validate` goes by
+	$(BIN)/python -m scripts.preflight_tables
 
 lock: | $(ENV)  ## Bring the lock in line with pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra operator --extra piper --extra grpc --group dev --group cpu \

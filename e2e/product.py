@@ -44,6 +44,9 @@ def wait_for_operator(cluster):
 
 
 def pipeline(name, *stages, **spec):
+    """With one gateway, unless it says otherwise."""
+    if "autoscaling" not in spec.get("gateway", {}):
+        spec["gateway"] = {"replicas": 1} | spec.get("gateway", {})
     return {
         "apiVersion": "omnistage.io/v1alpha1",
         "kind": "OmniPipeline",

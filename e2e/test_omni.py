@@ -162,7 +162,7 @@ def serving(cluster, namespace, model, chunked, replicas):
             python_stage(
                 "fingerprint", "Fingerprint", inputs=["code2wav"], accepts=["audio"], output="audio"
             ),
-            *([conductor | {"replicas": replicas}] if replicas > 1 else []),
+            conductor | {"replicas": replicas},
             stageDefaults={"podTemplate": {"spec": {"containers": [mount], "volumes": volumes}}},
         ),
     )

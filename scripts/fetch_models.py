@@ -56,6 +56,7 @@ def _fetch_model(model: str) -> None:
         return
     try:
         snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=["*/*"])
+        snapshot_download(model, allow_patterns="[0-9]_*/*")  # an embedding model's pooling
     except (httpx.HTTPError, OSError) as error:
         raise SetupError(f"cannot download the model {model!r}: {one_line(error)}") from None
 

@@ -62,7 +62,11 @@ class Running:
 
 @contextmanager
 def up(
-    path: Path | str, timeout: float = 120, env: Mapping[str, str] | None = None, flags: Sequence[str] = ()
+    path: Path | str,
+    timeout: float = 120,
+    env: Mapping[str, str] | None = None,
+    flags: Sequence[str] = (),
+    meanwhile: Callable[[Running], None] = lambda running: None,
 ) -> Iterator[Running]:
     command = [sys.executable, "-m", "omnistage", "up", "-f", str(path), "--port", "0", *flags]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env)
@@ -73,6 +77,7 @@ def up(
         return re.search(r"^Ready: .* at (\S+)/v1$", running.log, re.M)
 
     try:
+        meanwhile(running)
         running.url = wait_for(announced, timeout, lambda: f"omnistage up:\n{running.log}")[1]
         with openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as running.client:
             yield running

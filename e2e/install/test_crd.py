@@ -1,11 +1,13 @@
 """What the API server itself accepts and refuses."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from e2e.product import pipeline
+from e2e.product import pipeline, python_stage
 
 pytestmark = [pytest.mark.usefixtures("operator"), pytest.mark.timeout(300)]
 
@@ -73,3 +75,16 @@ def test_the_examples_are_accepted(cluster, example):
 def test_explain_describes_fields(cluster):
     text = cluster.wait_for(lambda: cluster.kubectl("explain", "omnipipeline.spec.stages.gpu").stdout)
     assert "GPUs for each replica." in text
+
+
+def test_several_stages_may_yield_data_or_nothing(cluster):
+    stages = [python_stage(f"s{n}", "C", output=output) for n, output in enumerate(["data", "none"] * 2)]
+    assert try_out(cluster, pipeline("sinks", *stages)).returncode == 0
+
+
+def test_all_that_the_production_example_becomes_is_accepted(cluster, namespace):
+    file = next(path for path in EXAMPLES if path.parent.name == "production" and path.stem == "pipeline")
+    objects = subprocess.check_output([sys.executable, "-m", "omnistage", "render", "-f", file], text=True)
+    result = cluster.kubectl("apply", "-n", namespace, "--dry-run=server", "-f", "-", stdin=objects)
+    assert "deployment.apps/omni-conductor created" in result.stdout
+    assert "Warning" not in result.stderr

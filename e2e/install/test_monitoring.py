@@ -126,7 +126,10 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
     )
     rules = shipped["PrometheusRule", RELEASE]["spec"]
     dashboard = json.loads(shipped["ConfigMap", f"{RELEASE}-dashboard"]["data"]["omnistage.json"])
-    queries = {rule["expr"] for rule in rules["groups"][0]["rules"]}
+    alerts = {rule["alert"]: rule["expr"] for rule in rules["groups"][0]["rules"]}
+    leaderless = alerts.pop("OmnistageOperatorDown")
+    ungated = [alerts.pop(name) for name in ("OmnistageGatewaysDown", "OmnistageDegraded")]
+    queries = set(alerts.values())
     for panel in dashboard["panels"]:
         for expression in (each["expr"] for each in panel["targets"]):
             expression = expression.replace("$namespace", namespace).replace("$pipeline", "watched")
@@ -138,7 +141,8 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
         ]
 
     with ExitStack() as stack:
-        url = stack.enter_context(cluster.forward(OPERATOR_NAMESPACE, "scrape", "http"))
+        to_operator = stack.enter_context(ExitStack())
+        url = to_operator.enter_context(cluster.forward(OPERATOR_NAMESPACE, "scrape", "http"))
         jobs = [
             target(url, shipped["PodMonitor", f"{RELEASE}-operator"], pod_of(OPERATOR_NAMESPACE, selector))
         ]
@@ -152,6 +156,9 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
         client = stack.enter_context(openai_client(cluster, namespace, "watched"))
         clients = stack.enter_context(ThreadPoolExecutor(4))
         cluster.wait_for(lambda: len(query("up == 1")) == 4, 60)
+        ours = f'and on (namespace) up{{namespace="{namespace}"}}'
+        assert not query(leaderless)
+        assert not any(query(f"({expression}) {ours}") for expression in ungated)
 
         def ask(pauses):
             messages = [{"role": "user", "content": pauses}]
@@ -185,3 +192,9 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
 
         cluster.wait_for(crowd, 120)
         cluster.wait_for(outage, 240)
+
+        nowhere = {"podTemplate": {"spec": {"nodeSelector": {"none": "such"}}}}
+        cluster.apply(namespace, pipeline("homeless", think | {"replicas": 0}, gateway=nowhere))
+        cluster.wait_for(lambda: all(query(f"({expression}) {ours}") for expression in ungated), 60)
+        to_operator.close()
+        cluster.wait_for(lambda: query(leaderless), 60)

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 
 from e2e.product import (
@@ -300,3 +301,19 @@ def test_a_route_waits_for_the_gateway_api_and_goes_when_it_is_taken_out(cluster
         cluster.wait_for(lambda: '"items":[]' in routes())
     finally:
         cluster.kubectl("delete", f"crd/httproutes.{group}", "--ignore-not-found")
+
+
+def test_a_load_balancer_publishes_the_api_alone(cluster, namespace):
+    document = chain("a")
+    document["spec"]["gateway"]["service"] = {"type": "LoadBalancer"}
+    start(cluster, namespace, document)
+    assert answer(cluster, namespace) == "hi a"
+    inside = next(
+        each["metadata"]["name"]
+        for each in cluster.get(namespace, "services")["items"]
+        if "pods" in each["metadata"]["name"]
+    )
+    paths = ("/", "/readyz", "/metrics", "/load", "/%6coad", "/control/stages")
+    for service, statuses in (("echo-gateway", [404] * 4), (inside, [200, 200, 200, 401])):
+        with cluster.forward(namespace, service, "http") as url:
+            assert [httpx.get(url + path).status_code for path in paths] == [200, 200, *statuses]

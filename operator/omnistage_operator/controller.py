@@ -88,6 +88,7 @@ class Controller:
             delay = await asyncio.to_thread(reconciler.run, self._providers.installation, monitor.reports)
         finally:
             monitor.follow(reconciler.fleet)
+            monitor.status = reconciler.status
         if delay is None:
             del self._reconcilers[key]
             self._monitors.pop(key).close()

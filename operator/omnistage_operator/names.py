@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -22,6 +23,12 @@ LEADER_LABEL = f"{GROUP}/leader"
 STREAM_SECRET_KEY = "stream-secret"
 CONTROL_TOKEN_KEY = "control-token"
 
+_NOT_INHERITED = re.compile(
+    rf"([^/]+\.)?({GROUP}|argoproj\.io|fluxcd\.io|helm\.sh|k14s\.io|k8s\.io)/.*"
+    r"|app\.kubernetes\.io/(instance|managed-by|version)|(?!app\.)([^/]+\.)?kubernetes\.io/.*"
+    r"|chart|heritage|pod-template-hash"
+)
+"""By these a GitOps tool would prune our objects as its own, or each release would restart the models."""
 _MAX_LENGTH = 63
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 
@@ -63,6 +70,11 @@ def layout_selector(pipeline: str, layout: str) -> str:
 def stage_labels(pipeline: str, stage: str) -> dict[str, str]:
     """What selects a stage's pods. The gateway's have the reserved name `gateway`."""
     return {PIPELINE_LABEL: pipeline_label(pipeline), STAGE_LABEL: stage}
+
+
+def inherited_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """Those of a pipeline's own that its objects get."""
+    return {key: value for key, value in labels.items() if not _NOT_INHERITED.fullmatch(key)}
 
 
 def _with_hash(readable: str, identity: Any) -> str:

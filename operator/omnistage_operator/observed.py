@@ -18,6 +18,8 @@ class Reports:
     sleeping: Mapping[str, int] = field(default_factory=dict)
     silent: Mapping[str, str] = field(default_factory=dict)
     """Why the queue depth has been unknown for a while."""
+    has_public_port: bool | None = None
+    """Whether all ready gateways do. A pipeline can keep an image that has none."""
 
 
 @dataclass(frozen=True)

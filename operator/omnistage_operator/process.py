@@ -120,7 +120,7 @@ async def _serve(api: Api, options: Options) -> None:
         await stack.enter_async_context(session)
         controller = Controller(api, options.images, providers, monitors, session)
         stack.push_async_callback(controller.close)
-        pages = web.AppRunner(_pages(controller, monitors), access_log=None)
+        pages = web.AppRunner(_pages(controller, monitors, won), access_log=None)
         await pages.setup()
         stack.push_async_callback(pages.cleanup)
         if options.http_port is not None:
@@ -211,12 +211,12 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-def _pages(controller: Controller, monitors: dict[Key, Monitor]) -> web.Application:
+def _pages(controller: Controller, monitors: dict[Key, Monitor], won: asyncio.Event) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         if (seconds := controller.queue.longest_pass_seconds) > _STUCK_SECONDS:
             return web.Response(status=503, text=f"a pass has run for {seconds:.0f} s\n")
         return web.Response(text="ok\n")
 
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), *LoadPages(monitors).routes])
+    app.add_routes([web.get("/healthz", healthz), *LoadPages(monitors, won.is_set).routes])
     return app

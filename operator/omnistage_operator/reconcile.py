@@ -66,6 +66,7 @@ class Reconciler:
         self.code_names: frozenset[str] = frozenset()
         """The user's ConfigMaps whose edits call for a pass."""
         self.fleet = Fleet()
+        self.status: Object = {}
 
     def run(self, installation: Installation, reports: Reports) -> float | None:
         """Returns the seconds until the next pass, or None if the pipeline is gone."""
@@ -82,6 +83,7 @@ class Reconciler:
         except Problem as problem:
             refusal = problem
         status = status_of(document, observed, refusal, _now(), installation.trouble) | runtime
+        self.status = status
         if status != document.get("status"):
             self._api.set_status(document, status)
             for news in condition_news(document, status):

@@ -33,6 +33,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the operator and `omnistage validate` never load NumPy.
+    if name == "testing":
+        return import_module("omnistage.testing")
     if name not in __all__:
         raise AttributeError(f"module 'omnistage' has no attribute {name!r}")
     chunks = import_module("omnistage.chunks")

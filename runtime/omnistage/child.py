@@ -30,9 +30,9 @@ class Child:
         self.name, self.stage = name, stage
         self.status: dict[str, Any] = {"state": "starting"}
         self.since = monotonic()
-        self.has_served = self._terminated = False
+        self.has_served = self.is_terminated = False
         self.tail: deque[str] = deque(maxlen=40)
-        self._arguments, self._environment, self._descriptors = arguments, environment, descriptors
+        self.arguments, self.environment, self._descriptors = arguments, environment, descriptors
         self._process: asyncio.subprocess.Process | None = None
         self._writer: asyncio.StreamWriter | None = None
 
@@ -47,15 +47,15 @@ class Child:
         with theirs, input_:
             self._process = process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "omnistage"),
-                *(*self._arguments, f"--supervisor={theirs.fileno()}"),
+                *(*self.arguments, f"--supervisor={theirs.fileno()}"),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=input_.fileno() if on_line else None,
                 stderr=input_.fileno() if on_line else None,
-                env=self._environment,
+                env=self.environment,
                 pass_fds=(theirs.fileno(), *self._descriptors),
                 start_new_session=True,  # so that Ctrl-C reaches us alone, and the group can be ended whole
             )
-        if self._terminated:
+        if self.is_terminated:
             self.terminate()
         self.status, self.since = {"state": "starting"}, monotonic()
         self.tail.clear()
@@ -84,7 +84,7 @@ class Child:
 
     def terminate(self) -> None:
         """It also reaches a process that is still being started."""
-        self._terminated = True
+        self.is_terminated = True
         if self._process:
             with suppress(ProcessLookupError):
                 self._process.terminate()

@@ -57,7 +57,8 @@ class Discovery:
         missing = [
             stage
             for stage, pool in self._router.pools.items()
-            if sum(replica.load is not None for replica in pool.replicas.values()) < self._expected[stage]
+            if sum(replica.load is not None for replica in pool.replicas.values())
+            < self._expected.get(stage, 0)
         ]
         return f"waiting for {', '.join(missing)}" if missing else None
 

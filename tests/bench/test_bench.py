@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from omnistage.bench.findings import advise
+from tests.gateway.media.files import tone
 from tests.running import up
 from tests.simulation import pipeline_of
 
@@ -49,6 +50,26 @@ def test_it_finds_the_slow_stage_and_its_gaps(tmp_path):
     assert found["advice"]["bottleneck"] == "slow"
     assert "stage 'slow'" in result.stderr
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_it_loads_the_speech_and_transcription_routes(tmp_path):
+    (tmp_path / "made.py").write_text(STAGES)
+    (recording := tmp_path / "tone.wav").write_bytes(tone())
+    pipeline = pipeline_of(
+        {"name": "fast", "output": "transcript", "accepts": ["audio"], "python": {"class": "made:Fast"}},
+        {"name": "slow", "output": "audio", "accepts": ["text"], "python": {"class": "made:Slow"}},
+    )
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump(pipeline.manifest()))
+    with up(tmp_path / "p.yaml") as running:
+        for options, stage, first in (
+            (["--route", "speech"], "slow", "firstAudioSeconds"),
+            (["--audio", recording], "fast", "firstTextSeconds"),
+        ):
+            result = bench(running.url, "-c", "4", "-n", 2, "--json", "-", *options)
+            (level,) = json.loads(result.stdout)["levels"]
+            assert (list(level["stages"]), level["requests"], bool(level[first])) == ([stage], 8, True)
+        assert bench(running.url, "--route", "transcription").returncode == 2
 
 
 def test_a_gateway_that_is_not_there_is_one_line():

@@ -16,7 +16,7 @@ from tests.models.examples import CHAT_MODEL
 from tests.running import up
 from tests.simulation import pipeline_of
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1800), pytest.mark.filterwarnings("ignore:deprecated")]
 PROMPT = prompt_of(300)
 RANKS = {"formal": 8, "casual": 32}
 

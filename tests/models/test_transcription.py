@@ -1,10 +1,12 @@
 import re
 from itertools import accumulate
+from pathlib import Path
 
 import jiwer
 import numpy as np
 import pytest
 
+from tests.gateway.realtime.talking import QUESTION
 from tests.models.speech import (
     MODEL,
     RATE,
@@ -19,6 +21,8 @@ from tests.models.speech import (
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
 
+GERMAN = Path(__file__).with_name("german.ogg")
+"""Guten Morgen. Ich habe eine Frage. Wie ist das Wetter heute in Berlin? Spoken by eSpeak NG."""
 SENTENCES = [
     "Good morning, and thank you for calling the office.",
     "The road to the station is being repaired, and the traffic has been very slow all week.",
@@ -67,3 +71,16 @@ def test_hiss_gives_no_text(client, format, nothing):
 def test_faint_speech_is_heard(client):
     faint = np.frombuffer(say(client, SENTENCES[-1], response_format="pcm"), "<i2") // 200
     assert_same_words(SENTENCES[-1], hear(client, as_wav(faint.tobytes()), language="en"))
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_each_recording_is_heard_in_its_own_language_and_can_be_translated(client):
+    def heard(file, **options):
+        reply = client.audio.transcriptions.create(
+            model=MODEL, file=file.read_bytes(), response_format="verbose_json", **options
+        )
+        return reply.language, reply.text
+
+    for file, language in ((GERMAN, "de"), (QUESTION, "en")):
+        assert heard(file) == heard(file, language=language) == heard(file)  # a wrong guess, and a right one
+    assert "question" in words(client.audio.translations.create(model=MODEL, file=GERMAN.read_bytes()).text)

@@ -166,6 +166,6 @@ def test_sleeping_replicas_are_shown_and_silence_matters_only_to_an_autoscaled_s
         (None, None),
         (1, None),
     ]
-    scaled = document("a", autoscaling={"maxReplicas": 2})
+    scaled = document("a", autoscaling={"maxReplicas": 2}, spec={"gateway": {"replicas": 1}})
     observed = replace(running(rendered(scaled)), reports=reports)
     assert summary(observed, pipeline=scaled) == ["True Serving", "False Complete", "True MetricsMissing"]

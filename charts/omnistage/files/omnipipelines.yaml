@@ -81,6 +81,16 @@ spec:
                         or `gateway`.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    disruptionBudget:
+                      description: 'Default: one pod at a time, and all if its replacement cannot run.'
+                      type: object
+                      properties:
+                        minAvailable:
+                          description: 'Pods that must stay: a number, or a percentage.'
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxUnavailable:
+                          description: Pods that may be away.
+                          x-kubernetes-preserve-unknown-fields: true
                     drainSeconds:
                       description: 'How long a leaving pod may go on to finish its requests. Unset: `gateway.requestTimeoutSeconds`.'
                       maximum: 86400
@@ -546,11 +556,11 @@ spec:
                     has(s.inputs) && s.inputs.exists(i, i != ''request'' && !self.exists(t, t.name == i)))[0].name,
                     self.map(s, has(s.inputs) && s.inputs.exists(i, i != ''request'' && !self.exists(t, t.name ==
                     i)), s.inputs.filter(i, i != ''request'' && !self.exists(t, t.name == i))[0])[0]])'
-                - rule: '!self.exists(s, has(s.output) && self.exists(t, t.name != s.name && has(t.output) && t.output
-                    == s.output))'
+                - rule: '!self.exists(s, has(s.output) && !(s.output in [''data'', ''none'']) && self.exists(t,
+                    t.name != s.name && has(t.output) && t.output == s.output))'
                   messageExpression: '"stage ''%s'', output: another stage has the same output; join the two in
-                    one stage".format([self.filter(s, has(s.output) && self.exists(t, t.name != s.name && has(t.output)
-                    && t.output == s.output))[0].name])'
+                    one stage".format([self.filter(s, has(s.output) && !(s.output in [''data'', ''none'']) && self.exists(t,
+                    t.name != s.name && has(t.output) && t.output == s.output))[0].name])'
               servedModelNames:
                 description: 'What clients put in `model`. Default: the pipeline''s name.'
                 maxItems: 64
@@ -621,6 +631,16 @@ spec:
                       `gateway`.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  disruptionBudget:
+                    description: 'Default: one pod at a time, and all if its replacement cannot run.'
+                    type: object
+                    properties:
+                      minAvailable:
+                        description: 'Pods that must stay: a number, or a percentage.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxUnavailable:
+                        description: Pods that may be away.
+                        x-kubernetes-preserve-unknown-fields: true
                   drainSeconds:
                     description: 'How long a leaving pod may go on to finish its requests. Unset: `gateway.requestTimeoutSeconds`.'
                     maximum: 86400
@@ -990,13 +1010,23 @@ spec:
                       `gateway`.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  disruptionBudget:
+                    description: 'Default: one pod at a time, and all if its replacement cannot run.'
+                    type: object
+                    properties:
+                      minAvailable:
+                        description: 'Pods that must stay: a number, or a percentage.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxUnavailable:
+                        description: Pods that may be away.
+                        x-kubernetes-preserve-unknown-fields: true
                   drainSeconds:
                     description: 'How long a leaving pod may go on to finish its requests. Unset: `gateway.requestTimeoutSeconds`.'
                     maximum: 86400
                     minimum: 0
                     type: integer
                   replicas:
-                    description: How many pods run the gateway.
+                    description: 'How many pods run the gateway. Unset on a cluster: 2 if any stage can have several.'
                     maximum: 10000
                     minimum: 0
                     type: integer
@@ -1146,7 +1176,7 @@ spec:
                     type: object
                     properties:
                       type:
-                        description: The Service's type.
+                        description: The Service's type. Any but ClusterIP publishes only the API and the playground.
                         enum:
                         - ClusterIP
                         - NodePort

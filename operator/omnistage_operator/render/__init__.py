@@ -37,13 +37,11 @@ def render(
         objects += stage_services(pipeline, mates, layout, revisions[host.name], observed)
         deployment, *autoscalers = with_count(pipeline, deployment, host, mates, observed, installation)
         deployment = with_strategy(deployment, host.rollout, is_held(deployment, held, layout), observed)
-        objects += [deployment, *autoscalers, disruption_budget(pipeline, host.name, host.rollout, observed)]
+        objects += [deployment, *autoscalers, disruption_budget(pipeline, host.name, host, observed)]
 
     deployment, needed = gateway_objects(pipeline, layout, objects, observed, images, installation)
-    deployment, *autoscalers = with_count(
-        pipeline, deployment, pipeline.spec.gateway, [], observed, installation
-    )
+    deployment, *autoscalers = with_count(pipeline, deployment, pipeline.gateway, [], observed, installation)
     objects += [*needed, with_strategy(deployment, None, False, observed), *autoscalers]
-    objects.append(disruption_budget(pipeline, GATEWAY, None, observed))
+    objects.append(disruption_budget(pipeline, GATEWAY, pipeline.gateway, observed))
     objects += network_policies(pipeline, installation.namespace, bool(held), observed)
     return sorted(objects, key=lambda obj: OWNED.index(kind_of(obj)))

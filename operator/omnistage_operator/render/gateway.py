@@ -8,6 +8,7 @@ from omnistage.spec.configs import (
     CONTROL_TOKEN_VARIABLE,
     GRPC_PORT,
     HTTP_PORT,
+    PUBLIC_PORT,
     SECRET_VARIABLE,
     TOKENIZER_PATHS,
     GatewayConfig,
@@ -74,7 +75,7 @@ def gateway_objects(
         with_defaults(template, container["name"], GATEWAY_REQUESTS, observed.limit_ranges),
         {"metadata": {"labels": {LAYOUT_LABEL: layout}, "annotations": {STAGES_ANNOTATION: needed}}},
     )
-    services = [_service(pipeline), _pods_service(pipeline), *_http_routes(pipeline)]
+    services = [_service(pipeline, observed), _pods_service(pipeline), *_http_routes(pipeline)]
     return deployment(pipeline, GATEWAY, template), [config, *identity(pipeline, GATEWAY), *services]
 
 
@@ -109,9 +110,10 @@ def _running(observed: Observed) -> tuple[str, str] | None:
     return None
 
 
-def _service(pipeline: OmniPipeline) -> Object:
+def _service(pipeline: OmniPipeline, observed: Observed) -> Object:
     service = pipeline.spec.gateway.service
-    ports = [{"name": "http", "port": service.port, "targetPort": "http", "appProtocol": "http"}]
+    target = PUBLIC_PORT if service.type != "ClusterIP" and _has_public_port(pipeline, observed) else "http"
+    ports = [{"name": "http", "port": service.port, "targetPort": target, "appProtocol": "http"}]
     if pipeline.spec.gateway.grpc:
         ports.append(
             {"name": "grpc", "port": GRPC_PORT, "targetPort": "grpc", "appProtocol": "kubernetes.io/h2c"}
@@ -121,6 +123,16 @@ def _service(pipeline: OmniPipeline) -> Object:
     if service.annotations:
         obj["metadata"]["annotations"] = service.annotations
     return obj
+
+
+def _has_public_port(pipeline: OmniPipeline, observed: Observed) -> bool:
+    """While no gateway says, a Service stays as it is."""
+    if observed.reports.has_public_port is not None:
+        return observed.reports.has_public_port
+    live = observed.named(SERVICE, object_name(pipeline.name, GATEWAY))
+    if not live or live["spec"].get("type") == "ClusterIP":
+        return True
+    return any(port.get("targetPort") == PUBLIC_PORT for port in live["spec"]["ports"])
 
 
 def _http_routes(pipeline: OmniPipeline) -> list[Object]:

@@ -14,13 +14,15 @@ from omnistage_operator.client.kinds import (
     Kind,
     Object,
 )
-from omnistage_operator.names import PIPELINE_ANNOTATION, digest, object_name, stage_labels
+from omnistage_operator.names import PIPELINE_ANNOTATION, digest, inherited_labels, object_name, stage_labels
 
 
 def owned(kind: Kind, pipeline: OmniPipeline, stage: str, **fields: Any) -> Object:
     metadata: Object = {
         "name": object_name(pipeline.name, stage),
-        "labels": stage_labels(pipeline.name, stage) | {"app.kubernetes.io/managed-by": "omnistage"},
+        "labels": inherited_labels(pipeline.metadata.labels)
+        | stage_labels(pipeline.name, stage)
+        | {"app.kubernetes.io/managed-by": "omnistage"},
     }
     if pipeline.metadata.namespace:
         metadata["namespace"] = pipeline.metadata.namespace
@@ -42,6 +44,8 @@ def config_map(pipeline: OmniPipeline, stage: str, content: Object) -> Object:
 def deployment(pipeline: OmniPipeline, stage: str, template: Object) -> Object:
     """Without its count and its strategy."""
     selector = stage_labels(pipeline.name, stage)
+    if labels := inherited_labels(pipeline.metadata.labels):
+        template = merge({"metadata": {"labels": labels}}, template)
     revision = {REVISION_LABEL: digest(template)}
     ours = {"labels": selector | revision, "annotations": {PIPELINE_ANNOTATION: pipeline.name}}
     spec = {

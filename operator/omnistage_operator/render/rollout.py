@@ -2,7 +2,8 @@
 
 from omnistage.spec.fields.scaling import Rollout, is_none, pods_in
 from omnistage.spec.merge import merge
-from omnistage.spec.pipeline import OmniPipeline
+from omnistage.spec.pipeline import Gateway, OmniPipeline
+from omnistage.spec.stage import Stage
 from omnistage_operator.client.kinds import DISRUPTION_BUDGET, Object
 from omnistage_operator.names import QUOTA_ANNOTATION, digest, stage_labels
 from omnistage_operator.observed import Observed, condition_of, replicas_of, revision_of, stage_of
@@ -63,18 +64,19 @@ def _quota_mark(deployment: Object, observed: Observed) -> Object:
 
 
 def disruption_budget(
-    pipeline: OmniPipeline, stage: str, rollout: Rollout | None, observed: Observed
+    pipeline: OmniPipeline, stage: str, fields: Stage | Gateway, observed: Observed
 ) -> Object:
-    """One pod at a time, even the only one. A replacement that cannot run must not hold up a node's drain."""
+    """By default one pod at a time, even the only one. A replacement that cannot run holds up no drain."""
+    rollout = fields.rollout if isinstance(fields, Stage) else Rollout()
     is_stuck = any(
-        observed.seconds_since(pod["metadata"].get("creationTimestamp"))
-        >= (rollout or Rollout()).wait_seconds
+        observed.seconds_since(pod["metadata"].get("creationTimestamp")) >= rollout.wait_seconds
         and any(problems_of(pod))
         for pod in observed.pods_of(stage)
     )
+    budget = fields.disruption_budget
     spec = {
         "selector": {"matchLabels": stage_labels(pipeline.name, stage)},
-        "maxUnavailable": "100%" if is_stuck else 1,
+        **(budget.manifest() if budget else {"maxUnavailable": "100%" if is_stuck else 1}),
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
     return owned(DISRUPTION_BUDGET, pipeline, stage, spec=spec)

@@ -35,6 +35,7 @@ class _Page(BaseModel):
     computing: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     capacity: int = Field(default=0, ge=0)
     stages: dict[str, _Queue] | None = None
+    public_port: int | None = Field(default=None, alias="publicPort")
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Load:
     capacity: int = 0
     ready: int = 0
     sleeping: int = 0
+    public: int = 0
+    """Of the ready gateways, those that have the public port."""
     unknown: str = ""
     """Why `depth` is not to be trusted. A partial sum would scale a busy stage down."""
 
@@ -92,6 +95,7 @@ def add_up(
             own.depth += busiest if page.computing is None else page.computing
             own.capacity = max(own.capacity, page.capacity)
             own.ready += not source.is_leaving
+            own.public += bool(page.public_port) and not source.is_leaving
             own.sleeping += page.state == "sleeping"
     return loads
 

@@ -13,7 +13,7 @@ import aiohttp
 from omnistage.spec.base import GATEWAY
 from omnistage.transport.addresses import join_address
 from omnistage_operator.client.api import Api
-from omnistage_operator.client.kinds import title_of
+from omnistage_operator.client.kinds import Object, title_of
 from omnistage_operator.installation import Installation
 from omnistage_operator.observed import Reports
 from omnistage_operator.scaling.depth import Load, Source, add_up
@@ -44,6 +44,8 @@ class Monitor:
         """`on_news` is called when `reports` has changed."""
         self.reports = Reports()
         self.loads: dict[str, Load] = {}
+        self.status: Object = {}
+        """The pipeline's, as of the last pass."""
         self.wanted: dict[str, bool] = {}
         """For each stage that may stop, whether it should run."""
         self._api, self._session, self._installation, self._on_news = api, session, installation, on_news
@@ -127,7 +129,11 @@ class Monitor:
             stage: self._unknown_since.get(stage, now) for stage, load in loads if load.unknown
         }
         lasting = {stage for stage, since in self._unknown_since.items() if now - since >= _SILENT_SECONDS}
+        gateway = self.loads.get(GATEWAY)
         reports = Reports(
+            has_public_port=gateway.public == gateway.ready
+            if gateway and gateway.ready and not gateway.unknown
+            else None,
             capacity={stage: load.capacity for stage, load in loads if load.capacity},
             sleeping={stage: load.sleeping for stage, load in loads if load.sleeping},
             silent={stage: load.unknown for stage, load in loads if stage in lasting},

@@ -1,6 +1,6 @@
-"""Queue depths over plain HTTP: for Prometheus, and for KEDA's `metrics-api` scaler."""
+"""Queue depths and conditions over plain HTTP: for Prometheus, and for KEDA's `metrics-api` scaler."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from aiohttp import web
@@ -15,8 +15,8 @@ from omnistage_operator.scaling.monitor import Monitor, Unknown
 
 
 class LoadPages(Collector):
-    def __init__(self, monitors: Mapping[Key, Monitor]) -> None:
-        self._monitors = monitors
+    def __init__(self, monitors: Mapping[Key, Monitor], leads: Callable[[], bool]) -> None:
+        self._monitors, self._leads = monitors, leads
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -33,6 +33,24 @@ class LoadPages(Collector):
                 with suppress(Unknown):
                     family.add_metric([namespace, pipeline_label(pipeline), stage], monitor.depth(stage))
         yield family
+        yield from self._health()
+
+    def _health(self) -> Iterator[GaugeMetricFamily]:
+        yield GaugeMetricFamily("omnistage_operator_leader", "0 while it stands by.", int(self._leads()))
+        names = ["namespace", "pipeline"]
+        conditions = GaugeMetricFamily(
+            "omnistage_pipeline_condition", "1 if it is true.", labels=[*names, "type", "reason"]
+        )
+        gateways = GaugeMetricFamily(
+            "omnistage_gateways_ready", "Absent for a pipeline that wants none.", labels=names
+        )
+        for (namespace, pipeline), monitor in self._monitors.items():
+            labels = [namespace, pipeline_label(pipeline)]
+            for each in monitor.status.get("conditions", ()):
+                conditions.add_metric([*labels, each["type"], each["reason"]], int(each["status"] == "True"))
+            if (row := monitor.status.get("gateway")) and row["replicas"]:
+                gateways.add_metric(labels, row["readyReplicas"])
+        yield from (conditions, gateways)
 
     async def _scrape(self, request: web.Request) -> web.Response:
         return web.Response(

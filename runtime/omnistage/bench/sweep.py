@@ -1,18 +1,15 @@
-"""Streamed chat requests at one level of concurrency, and what their clients saw."""
+"""Streamed requests at one level of concurrency, and what their clients saw."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
 
 import aiohttp
-from msgspec import json
 
+from omnistage.bench.routes import Broken, Probe
 from omnistage.playback import Playback
-
-_PCM_BYTES_A_SECOND = 48_000
 
 
 class Refused(Exception):
@@ -33,7 +30,7 @@ class Seen:
 async def run_level(
     session: aiohttp.ClientSession,
     url: str,
-    body: bytes,
+    probe: Probe,
     clients: int,
     requests: int,
     on_done: Callable[[], None],
@@ -43,7 +40,9 @@ async def run_level(
     async def client() -> None:
         for _ in turns:
             try:
-                error = await _ask(session, url, body, seen)
+                error = await _ask(session, url, probe, seen)
+            except Broken as broken:
+                error = str(broken)
             except (aiohttp.ClientError, TimeoutError) as failure:
                 error = type(failure).__name__
             if error:
@@ -60,39 +59,22 @@ async def run_level(
     return seen
 
 
-async def _ask(session: aiohttp.ClientSession, url: str, body: bytes, seen: Seen) -> str | None:
+async def _ask(session: aiohttp.ClientSession, url: str, probe: Probe, seen: Seen) -> str | None:
     start, playback = monotonic(), Playback()
     first_text = first_audio = None
     tokens = 0
-    headers = {"Content-Type": "application/json"}
-    async with session.post(f"{url}/v1/chat/completions", data=body, headers=headers) as response:
+    async with session.post(url + probe.path, data=probe.body()) as response:
         if 400 <= response.status < 500 and response.status != 429:
             raise Refused(f"{response.status}: {await _message(response)}")
         if response.status != 200:
             return f"HTTP {response.status}"
-        async for line in response.content:
-            if line.startswith(b"data: [DONE]"):
-                break
-            if not line.startswith(b"data: "):
-                continue
-            event: dict[str, Any] = json.decode(line[6:])
-            if "error" in event:
-                return str(event["error"].get("code") or "an error in the stream")
-            tokens = (event.get("usage") or {}).get("completion_tokens", tokens)
-            delta = event["choices"][0]["delta"] if event["choices"] else {}
-            audio = (
-                delta.get("content")
-                if event.get("modality") == "audio"
-                else (delta.get("audio") or {}).get("data")
-            )
-            if audio:
+        async for piece in probe.pieces(response):
+            tokens = piece.tokens or tokens
+            if piece.audio_seconds:
                 first_audio = first_audio or monotonic() - start
-                playback.add(len(audio) * 3 / 4 / _PCM_BYTES_A_SECOND, monotonic())
-            elif delta.get("content"):
+                playback.add(piece.audio_seconds, monotonic())
+            elif piece.has_text:
                 first_text = first_text or monotonic() - start
-        else:
-            return "a stream with no end"
-        await response.read()  # so that the connection is used again
     seen.whole.append(monotonic() - start)
     seen.first_text += [first_text] if first_text else []
     seen.first_audio += [first_audio] if first_audio else []

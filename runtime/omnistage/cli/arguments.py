@@ -1,12 +1,13 @@
 """Arguments that several commands take."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from omnistage.extras import MissingExtra, check_extra
-from omnistage.spec.faults import InvalidPipeline
+from omnistage.spec.faults import Fault, InvalidPipeline
 from omnistage.spec.files import MAX_FILE_BYTES, read_pipelines
 from omnistage.spec.pipeline import OmniPipeline
 
@@ -30,9 +31,12 @@ def pipelines_in(file: Path, content: bytes | None = None) -> list[OmniPipeline]
     try:
         return read_pipelines(content_of(file) if content is None else content)
     except InvalidPipeline as error:
-        for fault in error.faults:
-            click.echo(f"{file}:{fault.line}: {fault}", err=True)
+        click.echo(in_lines(file, error.faults), err=True)
         sys.exit(1)
+
+
+def in_lines(file: Path, faults: Iterable[Fault]) -> str:
+    return "\n".join(f"{file}:{fault.line}: {fault}" for fault in faults)
 
 
 def require_extra(extra: str, *modules: str) -> None:

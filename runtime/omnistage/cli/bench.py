@@ -1,4 +1,3 @@
-import base64
 import json
 from pathlib import Path
 from typing import Any, TextIO
@@ -9,7 +8,7 @@ import uvloop
 from rich.console import Console
 from rich.progress import Progress
 
-from omnistage.bench import report
+from omnistage.bench import report, routes
 from omnistage.bench.findings import Counts, Level, advise, counts_in, summarise
 from omnistage.bench.sweep import Refused, run_level
 from omnistage.cli.arguments import require_extra
@@ -30,7 +29,16 @@ def _levels(context: click.Context, option: click.Parameter, text: str) -> list[
 @click.option(
     "-n", "--requests", type=click.IntRange(1), default=3, show_default=True, help="For each client."
 )
-@click.option("--prompt", default="Tell me about the sea, in a few short sentences.", help="What to type.")
+@click.option(
+    "--route",
+    type=click.Choice(["chat", "speech", "transcription"]),
+    help="Default: the first of these that the pipeline serves for your input.",
+)
+@click.option(
+    "--prompt",
+    default="Tell me about the sea, in a few short sentences.",
+    help="What to type, or to have read.",
+)
 @click.option("--audio", type=click.File("rb"), help="A recording to send instead.")
 @click.option("--speech/--no-speech", default=None, help="Ask for speech too. Default: if there is any.")
 @click.option("--max-tokens", type=click.IntRange(1), default=128, show_default=True)
@@ -43,6 +51,7 @@ def bench(
     url: str,
     concurrency: list[int],
     requests: int,
+    route: str | None,
     prompt: str,
     audio: Any,
     speech: bool | None,
@@ -57,17 +66,17 @@ def bench(
         if plot.suffix not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():
             raise click.BadParameter("name a .png, .svg or .pdf in a folder that exists", param_hint="--plot")
     url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-    content: Any = prompt
-    if audio:
-        content = [{"type": "input_audio", "input_audio": {"data": base64.b64encode(audio.read()).decode()}}]
-    body = {
-        "messages": [{"role": "user", "content": content}],
-        "max_tokens": max_tokens,
-        "stream": True,
-        "stream_options": {"include_usage": True},
+    recording = audio.read() if audio else None
+    speaks = (True, False) if speech is None else (speech,)
+    by_route = {
+        "chat": [routes.chat(prompt, recording, max_tokens, each) for each in speaks],
+        "speech": [routes.speech(prompt)] if recording is None and speech is not False else [],
+        "transcription": [routes.transcription(recording)] if recording is not None and not speech else [],
     }
+    if not (probes := [probe for name in by_route if route in (None, name) for probe in by_route[name]]):
+        raise click.UsageError("Transcription needs --audio and gives no speech. Speech reads a --prompt.")
     try:
-        levels = uvloop.run(_sweep(url, body, speech, concurrency, requests, api_key))
+        levels = uvloop.run(_sweep(url, probes, concurrency, requests, api_key))
     except Refused as error:
         raise click.ClickException(str(error)) from None
     advice = advise(levels)
@@ -83,8 +92,7 @@ def bench(
 
 async def _sweep(
     url: str,
-    body: dict[str, Any],
-    speech: bool | None,
+    probes: list[routes.Probe],
     concurrency: list[int],
     requests: int,
     key: str | None,
@@ -95,13 +103,7 @@ async def _sweep(
         headers={"Authorization": f"Bearer {key}"} if key else {},
         read_bufsize=32 << 20,
     ) as session:
-        spoken = {"modalities": ["text", "audio"], "audio": {"format": "pcm16"}}
-        try:
-            encoded = await _warm_up(session, url, body if speech is False else body | spoken)
-        except Refused:
-            if speech is not None:
-                raise
-            encoded = await _warm_up(session, url, body)
+        probe = await _first_served(session, url, probes)
         levels = []
         totals = {clients: max(_LEAST_REQUESTS, clients * requests) for clients in concurrency}
         with Progress(console=Console(stderr=True), transient=True) as progress:
@@ -109,16 +111,25 @@ async def _sweep(
             for clients, total in totals.items():
                 progress.update(bar, description=f"{clients} at once")
                 before = await _counts(session, url)
-                seen = await run_level(session, url, encoded, clients, total, lambda: progress.advance(bar))
+                seen = await run_level(session, url, probe, clients, total, lambda: progress.advance(bar))
                 levels.append(summarise(clients, seen, before, await _counts(session, url)))
         return levels
 
 
-async def _warm_up(session: aiohttp.ClientSession, url: str, body: dict[str, Any]) -> bytes:
-    encoded = json.dumps(body).encode()
-    for error in (await run_level(session, url, encoded, 1, 1, lambda: None)).errors:
-        raise Refused(f"a first request to {url} failed: {error}")
-    return encoded
+async def _first_served(session: aiohttp.ClientSession, url: str, probes: list[routes.Probe]) -> routes.Probe:
+    """Its first request is also the warm-up."""
+    refusals = {}
+    for probe in probes:
+        try:
+            errors = (await run_level(session, url, probe, 1, 1, lambda: None)).errors
+        except Refused as refusal:
+            refusals[probe.path] = f"{probe.path}: {refusal}"
+            continue
+        for error in errors:
+            raise Refused(f"a first request to {url} failed: {error}")
+        click.echo(f"Loading {probe.path}", err=True)
+        return probe
+    raise Refused("; ".join(refusals.values()))
 
 
 async def _counts(session: aiohttp.ClientSession, url: str) -> Counts:

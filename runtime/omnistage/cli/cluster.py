@@ -8,7 +8,7 @@ from typing import Any, Literal
 import click
 
 from omnistage.cli.arguments import content_of, file_option, pipelines_in, require_extra
-from omnistage.spec.files import read_objects
+from omnistage.spec.files import objects_in
 from omnistage.telemetry.logs import configure_logging
 from omnistage.version import __version__
 from omnistage_operator.images import NAMES, Images
@@ -88,23 +88,12 @@ def render(
     )
     objects = []
     for pipeline in pipelines_in(file, content):
-        documents, namespace = read_objects(content), pipeline.metadata.namespace
-        limit_ranges = _named("LimitRange", documents, namespace).values()
-        observed = Observed(code=_named("ConfigMap", documents, namespace), limit_ranges=[*limit_ranges])
+        namespace = pipeline.metadata.namespace
+        limit_ranges = objects_in(content, "LimitRange", namespace).values()
+        observed = Observed(code=objects_in(content, "ConfigMap", namespace), limit_ranges=[*limit_ranges])
         objects += render_objects(pipeline, observed, Images(**images), installation)
         click.echo(_NO_SECRET.format(name=secret_name(pipeline.name)), nl=False)
     click.echo(to_yaml(objects), nl=False)
-
-
-def _named(kind: str, documents: list[Any], namespace: str | None) -> dict[str, Any]:
-    """Those in the file, which the operator would find in the pipeline's namespace."""
-    found = {}
-    for document in documents:
-        match document:
-            case {"metadata": {"name": str(name), **rest}} if document.get("kind") == kind:
-                if namespace is None or rest.get("namespace") in (None, namespace):
-                    found[name] = document
-    return found
 
 
 @click.command()

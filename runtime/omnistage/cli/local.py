@@ -1,4 +1,5 @@
 import asyncio
+import os
 import socket
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,12 +8,14 @@ import click
 
 from omnistage.child import LOOPBACK
 from omnistage.cli.access import check_api_keys, gateway_access
-from omnistage.cli.arguments import file_option, pipelines_in
-from omnistage.extras import MissingExtra, check_extra
-from omnistage.local.layout import lay_out
+from omnistage.cli.arguments import content_of, file_option, in_lines, pipelines_in
+from omnistage.local.layout import Layout
+from omnistage.local.reload import Reloader
 from omnistage.local.supervisor import StartFailed, Supervisor
 from omnistage.local.view import View
 from omnistage.spec.configs import GRPC_PORT, HTTP_PORT
+from omnistage.spec.faults import InvalidPipeline
+from omnistage.spec.files import read_pipelines
 from omnistage.spec.pipeline import OmniPipeline
 
 
@@ -23,6 +26,7 @@ from omnistage.spec.pipeline import OmniPipeline
 @click.option("--host", default=LOOPBACK, show_default=True, help="The gateway's. Stages stay on loopback.")
 @click.option("--name", help="The pipeline to run, if the file has several.")
 @click.option("--no-api-keys", is_flag=True, help="Serve anyone, although the file has apiKeysSecretRef.")
+@click.option("--reload", is_flag=True, help="Restart each stage whose code or settings you edit.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the stages' logs while they load.")
 def up(
     file: Path,
@@ -31,16 +35,16 @@ def up(
     host: str,
     name: str | None,
     no_api_keys: bool,
+    reload: bool,
     verbose: bool,
 ) -> None:
     """Run a pipeline as processes on this machine."""
+    if reload and not file.is_file():
+        raise click.UsageError("--reload needs a file to watch.")
+    if reload:  # Python would miss an edit that keeps a file's size, within the second of the last
+        os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     pipeline = _choose(pipelines_in(file), name)
     check_api_keys(pipeline, no_api_keys)
-    for stage in pipeline.stages:
-        try:
-            check_extra(stage.source.extra, *stage.source.modules)
-        except MissingExtra as error:
-            raise click.ClickException(f"stage {stage.name!r}: {error}") from None
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listening = socket.create_server((host, port), family=family, backlog=4096)
@@ -52,17 +56,33 @@ def up(
             pipeline, listening, (port and GRPC_PORT) if grpc_port is None else grpc_port
         ) as access,
     ):
+        layout = Layout(file.absolute().parent, Path(folder), listening.fileno())
         try:
-            children, notes = lay_out(pipeline, file.absolute().parent, Path(folder), listening.fileno())
+            children, notes = layout.children_of(pipeline)
         except ValueError as error:
             raise click.ClickException(str(error)) from None
         view = View(children, verbose)
         for note in notes + access:
             view.say(note)
+        supervisor = Supervisor(pipeline, children, listening, view)
+        reloader = Reloader(file, lambda: _read_again(file, name, pipeline), layout, supervisor, view)
         try:
-            asyncio.run(Supervisor(pipeline, children, listening, view).run())
+            asyncio.run(supervisor.run(reloader.run() if reload else None))
         except StartFailed as error:
             raise click.ClickException(str(error)) from None
+
+
+def _read_again(file: Path, name: str | None, first: OmniPipeline) -> OmniPipeline:
+    try:
+        pipeline = _choose(read_pipelines(content_of(file)), name)
+    except InvalidPipeline as error:
+        raise ValueError(in_lines(file, error.faults)) from None
+    except click.ClickException as error:
+        raise ValueError(error.message) from None
+    before, now = first.spec.gateway, pipeline.spec.gateway
+    if (before.grpc, before.api_keys_secret_ref) != (now.grpc, now.api_keys_secret_ref):
+        raise ValueError("To change gateway.grpc or gateway.apiKeysSecretRef, start `omnistage up` again.")
+    return pipeline
 
 
 def _choose(pipelines: list[OmniPipeline], name: str | None) -> OmniPipeline:

@@ -21,6 +21,7 @@ from omnistage.spec.base import GATEWAY
 from omnistage.spec.configs import (
     GRPC_PORT,
     HTTP_PORT,
+    PUBLIC_PORT,
     SECRET_VARIABLE,
     STREAM_PORT,
     GatewayConfig,
@@ -83,6 +84,9 @@ def worker(
 @click.option("--selector", help="The labels of the EndpointSlices that list this pipeline's workers.")
 @host_option
 @click.option("--port", default=HTTP_PORT, show_default=True)
+@click.option(
+    "--public-port", default=PUBLIC_PORT, show_default=True, help="For the API and the playground alone."
+)
 @click.option("--socket", "descriptor", type=int, hidden=True)
 @supervisor_option
 def gateway(
@@ -90,6 +94,7 @@ def gateway(
     selector: str | None,
     host: str | None,
     port: int,
+    public_port: int,
     descriptor: int | None,
     supervisor: int | None,
 ) -> None:
@@ -106,10 +111,10 @@ def gateway(
         settings = GatewayConfig.from_json(content)
         start_tracing(settings.pipeline, GATEWAY)
         process = Gateway(settings, _credentials(settings), selector)
-        listening = (
-            _listen(host or _any_host(), port) if descriptor is None else socket.socket(fileno=descriptor)
-        )
-        await process.run(lifetime, listening)
+        if descriptor is None:
+            await process.run(lifetime, *(_listen(host or _any_host(), each) for each in (port, public_port)))
+        else:
+            await process.run(lifetime, socket.socket(fileno=descriptor), None)
 
     _run(main, supervisor)
 

@@ -14,7 +14,7 @@ from omnistage.child import Child
 
 class View:
     def __init__(self, children: Sequence[Child], verbose: bool) -> None:
-        self._children, self._verbose = children, verbose
+        self.children, self._verbose = children, verbose
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._spinner = Spinner("dots", style="yellow")
         self._live: Live | None = None
@@ -37,12 +37,14 @@ class View:
 
     def refresh(self) -> None:
         if not self._console.is_terminal:
-            for child in self._children:
-                line = f"{child.name}: {child.status.get('activity') or child.status['state']}"
+            for child in self.children:
+                line = (
+                    f"{child.name}: {child.status.get('activity') or child.status['state']} (pid {child.pid})"
+                )
                 if self._shown.get(child.name) != line and child.pid:
                     self._shown[child.name] = line
-                    self.say(f"{line} (pid {child.pid})")
-        elif all(child.status["state"] == "ready" for child in self._children):
+                    self.say(line)
+        elif all(child.status["state"] == "ready" for child in self.children):
             self.close()
         elif not self._live:
             self._live = Live(console=self._console, get_renderable=self._table, refresh_per_second=6)
@@ -58,7 +60,7 @@ class View:
         for _ in range(4):
             table.add_column(no_wrap=True)
         table.add_column(no_wrap=True, overflow="ellipsis", max_width=max(20, self._console.width - 45))
-        for child in self._children:
+        for child in self.children:
             state = child.status["state"]
             ready = state == "ready"
             mark: RenderableType = Text("✓", "green") if ready else self._spinner

@@ -26,6 +26,8 @@ GATEWAY_BUDGET_BYTES = 1 << 30
 """For all that a gateway holds of its requests."""
 HTTP_PORT = 8000
 """The gateway's API, and a worker's probes."""
+PUBLIC_PORT = 8880
+"""The gateway's API and playground, without its metrics, its load and its control routes."""
 TOKENIZER_PATHS = ("/tokenize", "/detokenize")
 """The API's only routes outside /v1/, as in vLLM."""
 STREAM_PORT = 7000

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from omnistage.spec.base import GROUP, KIND, PLURAL, REQUEST, RESERVED_NAMES, VERSION
+from omnistage.spec.base import GROUP, KIND, PLURAL, REQUEST, RESERVED_NAMES, SINK_OUTPUTS, VERSION
 from omnistage.spec.fields.status import PipelineStatus
 from omnistage.spec.pipeline import OmniPipeline, PipelineSpec
 from omnistage.spec.stage import ENGINES
@@ -129,7 +129,8 @@ def _graph_rules() -> list[Schema]:
     """CEL has no recursion, so longer cycles are the operator's to report."""
     unknown = f"i != '{REQUEST}' && !self.exists(t, t.name == i)"
     strays = f"has(s.inputs) && s.inputs.exists(i, {unknown})"
-    rivals = "has(s.output) && self.exists(t, t.name != s.name && has(t.output) && t.output == s.output)"
+    rivals = "self.exists(t, t.name != s.name && has(t.output) && t.output == s.output)"
+    rivals = f"has(s.output) && !(s.output in {list(SINK_OUTPUTS)}) && {rivals}"
     return [
         {
             "rule": "self.exists(s, has(s.output))",

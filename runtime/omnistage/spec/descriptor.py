@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from omnistage.engines.context import EngineContext
     from omnistage.spec.graph import Role
     from omnistage.spec.pipeline import OmniPipeline
+    from omnistage.spec.preflight.surroundings import Surroundings
     from omnistage.spec.stage import Stage
 
 
@@ -76,6 +77,12 @@ class Source(Model):
     @classmethod
     def faults(cls, pipeline: "OmniPipeline") -> Iterable[Fault]:
         """Of this engine's stages. The graph may not be asked for yet."""
+        return ()
+
+    def preflight(
+        self, stage: "Stage", pipeline: "OmniPipeline", surroundings: "Surroundings"
+    ) -> Iterable[Fault]:
+        """What would stop this stage at start, and what cannot be known. Paths begin at the stage."""
         return ()
 
     # A model of several stages, which the graph shows as one node.

@@ -13,6 +13,8 @@ class Fault:
     message: str
     stage: str | None = None
     line: int | None = None
+    is_doubt: bool = False
+    """It is no fault that we know of, but something that cannot be checked from the file."""
 
     @property
     def field(self) -> str:
@@ -20,7 +22,8 @@ class Fault:
 
     def __str__(self) -> str:
         where = f"stage {self.stage!r}, {self.field}" if self.stage else self.field
-        return f"{where}: {self.message}" if where else self.message
+        message = f"not checked: {self.message}" if self.is_doubt else self.message
+        return f"{where}: {message}" if where else message
 
 
 class InvalidPipeline(ValueError):
@@ -29,9 +32,9 @@ class InvalidPipeline(ValueError):
         self.faults = faults
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """The end of a message about an unknown name."""
     names = sorted(known)
     if close := get_close_matches(word, names, n=1):
         return f"did you mean {close[0]!r}?"
-    return f"use one of {', '.join(names)}"
+    return otherwise or f"use one of {', '.join(names)}"

@@ -1,7 +1,7 @@
 """Reads pipelines from YAML, keeping the line of every field."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import yaml
 
 from omnistage.spec.base import API_VERSION, GROUP, KIND
 from omnistage.spec.faults import Fault, InvalidPipeline, Path
-from omnistage.spec.parse import parse_pipeline
+from omnistage.spec.parse import parse_pipeline, stage_at
 from omnistage.spec.pipeline import OmniPipeline
 
 MAX_FILE_BYTES = 8 << 20
@@ -54,9 +54,28 @@ def read_pipelines(content: bytes | str) -> list[OmniPipeline]:
     return pipelines
 
 
-def read_objects(content: bytes | str) -> list[Any]:
-    """Every document in a file, of any kind."""
-    return [document for document, _ in _documents(content)]
+def locate(content: bytes | str, pipeline: OmniPipeline, faults: Iterable[Fault]) -> list[Fault]:
+    """With their stages and lines, and in the file's order."""
+    wanted = {"name": pipeline.name, "namespace": pipeline.metadata.namespace}
+    document, lines = next(
+        (document, lines)
+        for document, lines in _documents(content)
+        if _is_ours(document) and {key: document["metadata"].get(key) for key in wanted} == wanted
+    )
+    stages = document["spec"]["stages"]
+    located = (replace(f, stage=stage_at(f.path, stages), line=_line_of(f.path, lines)) for f in faults)
+    return sorted(dict.fromkeys(located), key=lambda fault: fault.line or 0)
+
+
+def objects_in(content: bytes | str, kind: str, namespace: str | None) -> dict[str, Any]:
+    """By name, those that the operator would find in this namespace."""
+    found = {}
+    for document, _ in _documents(content):
+        match document:
+            case {"metadata": {"name": str(name), **rest}} if document.get("kind") == kind:
+                if namespace is None or rest.get("namespace") in (None, namespace):
+                    found[name] = document
+    return found
 
 
 def _is_ours(document: Any) -> bool:
@@ -68,7 +87,8 @@ def _is_ours(document: Any) -> bool:
 
 def _line_of(path: Path, lines: dict[Path, int]) -> int:
     while path not in lines:
-        path = path[:-1]
+        spelt = (*path[:-1], str(path[-1]).replace("-", "_"))  # a flag, as it may be written
+        path = spelt if spelt in lines else path[:-1]
     return lines[path]
 
 

@@ -10,7 +10,7 @@ _REPLACED_WHOLE = {"env", "volumes"}
 
 def merge(base: Any, patch: Any, field: str = "") -> Any:
     """Maps merge by key and lists of named items by name. Anything else is replaced, and null deletes."""
-    if isinstance(base, dict) and isinstance(patch, dict):
+    if isinstance(base, dict) and isinstance(patch, dict) and field != "disruptionBudget":
         merged = base | {key: merge(base.get(key), value, key) for key, value in patch.items()}
         return {key: value for key, value in merged.items() if value is not None}
     if isinstance(base, list) and isinstance(patch, list):

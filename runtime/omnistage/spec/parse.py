@@ -40,7 +40,7 @@ def parse_pipeline(document: Any) -> OmniPipeline:
         faults = faults or list(type_faults(pipeline))
         if not faults:
             return pipeline
-    raise InvalidPipeline([replace(fault, stage=_stage_at(fault.path, stages)) for fault in faults])
+    raise InvalidPipeline([replace(fault, stage=stage_at(fault.path, stages)) for fault in faults])
 
 
 def _without_nulls(value: Any) -> Any:
@@ -59,7 +59,7 @@ def _field_faults(error: ValidationError) -> Iterator[Fault]:
         path, message = detail["loc"], _message(detail)
         if len(path) > 3 and path[-3] in ("requests", "limits"):  # one error for each half of the union
             path, message = path[:-1], f"{detail['input']!r} is no quantity, such as 2, 500m or 4Gi"
-        elif len(path) > 3 and path[-3] == "rollout":
+        elif len(path) > 3 and path[-3] in ("rollout", "disruptionBudget"):
             path, message = path[:-1], "must be a number of pods or a percentage, such as 1 or 25%"
         if path not in seen:
             seen.add(path)
@@ -101,7 +101,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
-def _stage_at(path: Path, stages: list[Any]) -> str | None:
+def stage_at(path: Path, stages: list[Any]) -> str | None:
     if path[:2] == ("spec", "stages") and len(path) > 2 and isinstance(path[2], int):
         stage = stages[path[2]]
         if isinstance(stage, dict) and isinstance(name := stage.get("name"), str):

@@ -23,7 +23,7 @@ class GatewayService(Model):
     """The Service in front of the gateway."""
 
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
-    """The Service's type."""
+    """The Service's type. Any but ClusterIP publishes only the API and the playground."""
     port: int = Field(default=8000, ge=1, le=65_535)
     """The Service's port."""
     annotations: dict[str, str] = Field(default_factory=dict)
@@ -60,7 +60,7 @@ class Gateway(PodFields, GatewaySettings):
     """The pods that serve OpenAI's API and route to the stages."""
 
     replicas: int = Field(default=1, ge=0, le=10_000)
-    """How many pods run the gateway."""
+    """How many pods run the gateway. Unset on a cluster: 2 if any stage can have several."""
     autoscaling: Autoscaling | None = None
     """Follow the number of live requests, in place of `replicas`."""
     service: GatewayService = GatewayService()
@@ -105,6 +105,7 @@ class Metadata(Model):
 
     name: str = Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)
     namespace: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
     uid: str | None = None
     generation: int | None = None
 
@@ -139,8 +140,12 @@ class OmniPipeline(Model):
 
     @cached_property
     def gateway(self) -> Gateway:
-        """With its default drain."""
-        return Gateway.model_validate(self._drain | self.spec.gateway.manifest())
+        """With its default drain and count."""
+        most = max(
+            each.autoscaling.max_replicas if each.autoscaling else each.replicas for each in self.stages
+        )
+        count = {"replicas": 2} if most > 1 and not self.spec.gateway.autoscaling else {}
+        return Gateway.model_validate(self._drain | count | self.spec.gateway.manifest())
 
     @property
     def _drain(self) -> dict[str, Any]:

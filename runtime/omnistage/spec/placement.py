@@ -2,7 +2,16 @@
 
 from omnistage.spec.stage import Stage
 
-POD_FIELDS = ("replicas", "autoscaling", "rollout", "gpu", "image", "resources", "podTemplate")
+POD_FIELDS = (
+    "replicas",
+    "autoscaling",
+    "rollout",
+    "gpu",
+    "image",
+    "resources",
+    "podTemplate",
+    "disruptionBudget",
+)
 """A colocated stage has these from the stage whose pod it runs in."""
 
 

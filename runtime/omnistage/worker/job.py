@@ -141,7 +141,7 @@ class Job:
             if engine.can_resume(self.request):
                 return "resume"
         except _FAULTS as error:
-            _log_fault(error)
+            self._service.on_fault(error)
         return "replay" if engine.deterministic else "none"
 
     async def _run(self) -> Ended | Failed | None:
@@ -174,7 +174,7 @@ class Job:
         except _FAULTS as error:
             if not await service.engine_survived():
                 return None  # the process is about to exit, and the gateway then moves the request
-            _log_fault(error)
+            self._service.on_fault(error)
             return Failed(self.stream, 500, type(error).__name__)
 
     def _on_done(self, task: asyncio.Task[Ended | Failed | None]) -> None:
@@ -338,10 +338,6 @@ class Job:
 
     def _on_lost(self, feed: Feed, reason: str, permanent: bool) -> None:
         self.link.send(InputLost(self.stream, feed.source.stream, reason, permanent))
-
-
-def _log_fault(error: BaseException) -> None:
-    logger.error("the engine failed with %s", type(error).__name__, exc_info=error)
 
 
 def _settle(future: asyncio.Future[None]) -> None:

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +62,11 @@ class Worker:
             "/metrics": lambda: (200, exposition(self._load()[1])),
         }
         ports = {"httpPort": serve_probes(host, http_port, pages)}
-        ticking = asyncio.create_task(self._tick(lambda: lifetime.report(self._status() | ports)))
+
+        def report() -> None:
+            lifetime.report(self._status() | ports | {"files": _imported_from(self._code, len(sys.modules))})
+
+        ticking = asyncio.create_task(self._tick(report))
         discovering = self._discovery.start(lifetime) if self._discovery else asyncio.Future[None]()
         try:
             if not await lifetime.unless_stopped(self._set_up()):
@@ -85,7 +91,7 @@ class Worker:
                 self._compute_load.tick()
                 self._service = service
                 logger.info("stage %r is ready for %d requests at once", self._stage.name, service.capacity)
-                lifetime.report(self._status() | ports)
+                report()
                 await self._serve(service, lifetime, discovering)
         finally:
             ticking.cancel()
@@ -172,3 +178,14 @@ class Worker:
         if self._router:
             load["stages"] = self._router.load()
         return 200, load
+
+
+@lru_cache(1)
+def _imported_from(folder: Path | None, modules: int) -> list[str]:
+    """For `omnistage up --reload`, without installed packages. The count says when to look again."""
+    if folder is None or str(folder) not in sys.path:
+        return []
+    files = (
+        str(vars(each).get("__file__")) for each in list(sys.modules.values()) if type(each) is type(sys)
+    )
+    return [file for file in files if file.startswith(f"{folder}{os.sep}") and "site-packages" not in file]

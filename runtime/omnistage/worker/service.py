@@ -97,6 +97,7 @@ class Service:
         self._calls: set[asyncio.Task[None]] = set()
         self._empty = asyncio.Event()
         self._unread = 0
+        self.on_fault: Callable[[BaseException], None] = _log_fault
 
     @property
     def capacity(self) -> int:
@@ -268,3 +269,7 @@ class Service:
         if load != self._told.get(link):
             self._told[link] = load
             link.send(load)
+
+
+def _log_fault(error: BaseException) -> None:
+    logger.error("the engine failed with %s", type(error).__name__, exc_info=error)

@@ -21,7 +21,7 @@ from omnistage import Request, RequestError, StageError, Text
 from omnistage.engines import create_engine
 from omnistage.engines.context import EngineContext
 from omnistage.engines.openai import server
-from omnistage.local.layout import lay_out
+from omnistage.local.layout import Layout
 from omnistage.spec.configs import API_KEYS_VARIABLE
 from omnistage.spec.faults import InvalidPipeline
 from omnistage.spec.parse import parse_pipeline
@@ -225,7 +225,7 @@ def test_a_stage_gets_a_key_only_if_it_names_one(secret, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     pipeline = document("http://llm/v1", "chat")
     pipeline["spec"]["stages"][0]["openai"]["apiKeySecretRef"] = secret
-    (worker, _), _ = lay_out(parse_pipeline(pipeline), tmp_path, tmp_path, 0)
+    (worker, _), _ = Layout(tmp_path, tmp_path, 0).children_of(parse_pipeline(pipeline))
     assert worker._environment.get("OPENAI_API_KEY") == (secret and KEY)
     (container,) = find(rendered(pipeline), "Deployment", "think")["spec"]["template"]["spec"]["containers"]
     given = [

@@ -1,6 +1,27 @@
 groups:
   - name: omnistage
     rules:
+      - alert: OmnistageOperatorDown
+        expr: absent(omnistage_operator_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No omnistage operator is leading."
+          description: "Pipelines serve on, but nothing scales, wakes or rolls, and their status is stale."
+      - alert: OmnistageGatewaysDown
+        expr: max by (namespace, pipeline) (omnistage_gateways_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No gateway of {{ $labels.pipeline }} is ready, so no request reaches it."
+          description: "`omnistage status` says why its pods are not ready."
+      - alert: OmnistageDegraded
+        expr: max by (namespace, pipeline) (omnistage_pipeline_condition{type="Degraded"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} is degraded."
+          description: "`omnistage status` has the cause, and what to do."
       - alert: OmnistageErrors
         expr: >-
           sum by (namespace, pipeline) (rate(omnistage_requests_total{status=~"5.."}[5m]))

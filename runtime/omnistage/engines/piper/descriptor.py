@@ -1,15 +1,19 @@
 """A stage's `piper` field, and what follows from it."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from omnistage.spec.descriptor import Source
+from omnistage.spec.faults import Fault
 
 if TYPE_CHECKING:
     from omnistage.engine import Engine
     from omnistage.engines.context import EngineContext
     from omnistage.spec.graph import Role
+    from omnistage.spec.pipeline import OmniPipeline
+    from omnistage.spec.preflight.surroundings import Surroundings
     from omnistage.spec.stage import Stage
 
 
@@ -29,6 +33,13 @@ class PiperSource(Source):
         from omnistage.engines.piper.engine import PiperEngine
 
         return PiperEngine(self)
+
+    def preflight(
+        self, stage: "Stage", pipeline: "OmniPipeline", surroundings: "Surroundings"
+    ) -> Iterator[Fault]:
+        from omnistage.engines.piper.preflight import faults
+
+        return faults(self, stage, pipeline, surroundings)
 
     @property
     def graph_role(self) -> "Role":

@@ -1,16 +1,19 @@
 """A stage's `python` field, and what follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from omnistage.spec.base import Model
 from omnistage.spec.descriptor import Source
+from omnistage.spec.faults import Fault
 
 if TYPE_CHECKING:
     from omnistage.engine import Engine
     from omnistage.engines.context import EngineContext
+    from omnistage.spec.pipeline import OmniPipeline
+    from omnistage.spec.preflight.surroundings import Surroundings
     from omnistage.spec.stage import Stage
 
 
@@ -39,6 +42,13 @@ class PythonSource(Source):
         from omnistage.engines.python.loading import load
 
         return load(self, context.code)
+
+    def preflight(
+        self, stage: "Stage", pipeline: "OmniPipeline", surroundings: "Surroundings"
+    ) -> Iterator[Fault]:
+        from omnistage.engines.python.preflight import faults
+
+        return faults(self, stage, pipeline, surroundings)
 
     @property
     def code_config_map(self) -> str | None:

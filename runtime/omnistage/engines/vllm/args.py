@@ -19,7 +19,7 @@ PARALLEL_FLAGS = (TENSOR_PARALLEL_FLAG, "pipeline-parallel-size", "data-parallel
 USABLE_MEMORY = 0.9
 """Of a GPU's memory. The rest is for each process's CUDA context, which vLLM does not count."""
 _LEAST_MEMORY = 0.01
-_TENSOR_FLAGS = ("revision", "dtype", "kv-cache-dtype", "block-size", "quantization", TENSOR_PARALLEL_FLAG)
+TENSOR_FLAGS = ("revision", "dtype", "kv-cache-dtype", "block-size", "quantization", TENSOR_PARALLEL_FLAG)
 
 
 def _one_spelling(args: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class SourceWithArgs(Source):
 
     def layout(self, stages: Sequence["Stage"]) -> Any:
         sizes = [each.manifest() for each in self.parallelism(stages).values()]
-        return [self.model, {flag: self.args.get(flag) for flag in _TENSOR_FLAGS}, *sizes]
+        return [self.model, {flag: self.args.get(flag) for flag in TENSOR_FLAGS}, *sizes]
 
     @classmethod
     def faults(cls, pipeline: "OmniPipeline") -> Iterator[Fault]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from omnistage.engines.context import EngineContext
     from omnistage.spec.graph import Role
     from omnistage.spec.pipeline import OmniPipeline
+    from omnistage.spec.preflight.surroundings import Surroundings
     from omnistage.spec.stage import Stage
 
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -51,6 +52,13 @@ class VllmSource(SourceWithArgs):
         from omnistage.engines.vllm.engine import VllmEngine
 
         return VllmEngine(self)
+
+    def preflight(
+        self, stage: "Stage", pipeline: "OmniPipeline", surroundings: "Surroundings"
+    ) -> Iterator[Fault]:
+        from omnistage.engines.vllm.preflight import faults
+
+        return faults(self, stage, pipeline, surroundings)
 
     @property
     def graph_role(self) -> "Role":

@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from omnistage.engines.context import EngineContext
     from omnistage.spec.graph import Role
     from omnistage.spec.pipeline import OmniPipeline
+    from omnistage.spec.preflight.surroundings import Surroundings
     from omnistage.spec.stage import Stage
 
-_INHERITED = ("env", "podTemplate", "drainSeconds")
+_INHERITED = ("env", "podTemplate", "drainSeconds", "disruptionBudget")
 """The conductor reads the model's files too, so it needs the same token and volumes. It gets no GPU."""
+_CONDUCTORS = 2
+"""Every request to the model crosses one."""
 
 
 class VllmOmniSource(SourceWithArgs):
@@ -55,6 +58,13 @@ class VllmOmniSource(SourceWithArgs):
 
         return Conductor(stage, context) if self.is_conductor else Member(stage, context)
 
+    def preflight(
+        self, stage: "Stage", pipeline: "OmniPipeline", surroundings: "Surroundings"
+    ) -> Iterator[Fault]:
+        from omnistage.engines.vllm_omni.preflight import faults
+
+        return faults(self, stage, pipeline, surroundings)
+
     @property
     def graph_role(self) -> "Role":
         return "omni"
@@ -82,6 +92,12 @@ class VllmOmniSource(SourceWithArgs):
         names = (CONDUCTOR if number == 1 else f"{CONDUCTOR}-{number}" for number in count(1))
         free = (name for name in names if all(stage.name != name for stage in stages))
         fields = {key: value for key, value in defaults.items() if key in _INHERITED}
+        fields["replicas"] = _CONDUCTORS
+        if resources := defaults.get("resources"):
+            fields["resources"] = {
+                side: {name: amount for name, amount in amounts.items() if "/" not in name}
+                for side, amounts in resources.items()
+            }
         for model, source in {source.model: source for source in map(cls.of, stages) if source}.items():
             if not any(stage.is_conductor for stage in source._same_model(stages)):
                 yield fields | {"name": next(free), "vllmOmni": {"model": model, "stage": CONDUCTOR}}

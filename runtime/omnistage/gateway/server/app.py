@@ -40,6 +40,7 @@ from omnistage.spec.configs import is_api
 logger = logging.getLogger(__name__)
 _OWN_RULES = {"/v1/realtime"}
 """These, like the control routes, check credentials and bound their time themselves."""
+_INTERNAL = ("/control", "/load", "/metrics")
 _GRACE_SECONDS = 5
 """Past a request's own time limit, for its error to be sent. Then a client that does not read is cut off."""
 
@@ -48,6 +49,7 @@ class Api:
     def __init__(self, pipeline: Pipeline, unready: Callable[[], str | None], signing_key: bytes) -> None:
         """`unready` says why the gateway should get no traffic yet."""
         self.draining = asyncio.Event()
+        self.public_port: int | None = None
         self._pipeline, self._unready = pipeline, unready
         self._metrics = Metrics(pipeline)
         self._created = int(time())
@@ -118,6 +120,8 @@ class Api:
         seconds = self._pipeline.config.request_timeout_seconds
         headers: dict[str, str] = {}
         try:
+            if self.public_port and request.path.startswith(_INTERNAL) and self._is_public(request):
+                raise web.HTTPNotFound
             if is_api(request.path) and cors.is_preflight(request):
                 return cors.preflight(request)
             if request.path in _OWN_RULES or request.path.startswith("/control/"):
@@ -156,6 +160,10 @@ class Api:
             refusal.force_close()  # the rest of the body will never be read
         return refusal
 
+    def _is_public(self, request: web.Request) -> bool:
+        address = request.get_extra_info("sockname")
+        return address is None or address[1] == self.public_port
+
     async def _label(self, request: web.Request, response: web.StreamResponse) -> None:
         if REQUEST_ID in request:
             response.headers["x-request-id"] = request[REQUEST_ID]
@@ -185,7 +193,7 @@ class Api:
         return json_reply({"state": "ready"})
 
     async def _load(self, request: web.Request) -> web.Response:
-        return json_reply({"stages": self._pipeline.router.load()})
+        return json_reply({"stages": self._pipeline.router.load(), "publicPort": self.public_port})
 
     async def _scrape(self, request: web.Request) -> web.Response:
         body = generate_latest(self._metrics.registry)

@@ -32,21 +32,25 @@ class Gateway:
         self._discovery = Discovery(self._router, selector)
         self._api = Api(Pipeline(config, self._router), self._discovery.unready, credentials.signing_key)
 
-    async def run(self, lifetime: Lifetime, listening: socket.socket) -> None:
+    async def run(self, lifetime: Lifetime, listening: socket.socket, public: socket.socket | None) -> None:
         discovering = self._discovery.start(lifetime)
         runner = runner_for(self._api.app)
         await runner.setup()
-        prepare(listening, self._config.request_timeout_seconds)
-        site = web.SockSite(runner, listening, backlog=4096)
+        self._api.public_port = public.getsockname()[1] if public else None
+        sites = []
+        for each in filter(None, (listening, public)):
+            prepare(each, self._config.request_timeout_seconds)
+            sites.append(web.SockSite(runner, each, backlog=4096))
         tending = asyncio.create_task(tend_heap(lambda: not self._router.held_bytes))
         try:
-            await site.start()
+            for site in sites:
+                await site.start()
             lifetime.report({"state": "ready"})
             logger.info("serving %r on port %d", self._config.pipeline, listening.getsockname()[1])
             await lifetime.unless_stopped(_end_of(discovering))
             self._api.draining.set()
             linger = _LINGER_SECONDS if self._discovery.in_cluster else 0
-            if not await lifetime.drain(self._drain(site, linger), linger + self._config.drain_seconds):
+            if not await lifetime.drain(self._drain(sites, linger), linger + self._config.drain_seconds):
                 logger.warning("stopping with %d requests unfinished", len(self._router.runs))
         finally:
             discovering.cancel()
@@ -56,9 +60,10 @@ class Gateway:
             await runner.cleanup()
             self._dialer.close()
 
-    async def _drain(self, site: web.BaseSite, linger: float) -> None:
+    async def _drain(self, sites: list[web.SockSite], linger: float) -> None:
         await asyncio.sleep(linger)
-        await site.stop()
+        for site in sites:
+            await site.stop()
         await self._api.idle()
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from omnistage.spec.base import Model
+from omnistage.spec.fields.scaling import DisruptionBudget
 
 QUANTITY_PATTERN = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$"
 Quantity = Annotated[str, Field(pattern=QUANTITY_PATTERN)] | Annotated[float, Field(ge=0)]
@@ -46,5 +47,7 @@ class PodFields(Model):
     """The container's CPU and memory."""
     pod_template: dict[str, Any] | None = None
     """Merged last into the pod template, lists by name. The container is `worker`, or `gateway`."""
+    disruption_budget: DisruptionBudget | None = None
+    """Default: one pod at a time, and all if its replacement cannot run."""
     drain_seconds: int = Field(default=600, ge=0, le=86_400)
     """How long a leaving pod may go on to finish its requests. Unset: `gateway.requestTimeoutSeconds`."""

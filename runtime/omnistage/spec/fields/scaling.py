@@ -1,8 +1,8 @@
 """Fields that say how many pods run, and how they are replaced."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from omnistage.spec.base import Model
 
@@ -70,6 +70,21 @@ class Rollout(Model):
     """Pods that may be missing when there is no room to surge. Default: one, but never the last."""
     wait_seconds: int = Field(default=60, ge=0, le=86_400)
     """How long a new pod waits for a node or a quota before an old one makes room for it."""
+
+
+class DisruptionBudget(Model):
+    """How many pods a node's drain may take at once. Set one of the two."""
+
+    min_available: Amount | None = None
+    """Pods that must stay: a number, or a percentage."""
+    max_unavailable: Amount | None = None
+    """Pods that may be away."""
+
+    @model_validator(mode="after")
+    def _has_one(self) -> Self:
+        if (self.min_available is None) == (self.max_unavailable is None):
+            raise ValueError("set either `minAvailable` or `maxUnavailable`")
+        return self
 
 
 def pods_in(amount: int | str, replicas: int) -> int:

@@ -31,6 +31,7 @@ ON_CPU: Mapping[str, Any] = {
     "kv_cache_memory_bytes": 1 << 30,
 }
 """Between vLLM-Omni's defaults, which are for GPUs, and a stage's own `args`."""
+SETTINGS, SETTINGS_OF_DIFFUSION = (StageDeployConfig, OmniEngineArgs), OmniDiffusionConfig
 _TENSOR = "tensor_parallel_size"
 PARALLEL = (_TENSOR, "pipeline_parallel_size", "data_parallel_size")
 _SEQUENCE_DEGREES = ("ulysses_degree", "ring_degree", "allgather_degree")
@@ -107,7 +108,7 @@ def _check_names(model: str, given: list[str], names: list[str], conducting: boo
 
 def _settings(part: Part, defaults: Mapping[str, Any], args: Mapping[str, Any]) -> dict[str, Any]:
     own = {flag.replace("-", "_"): value for flag, value in args.items() if flag not in MODEL_WIDE_ARGS}
-    classes = (StageDeployConfig, OmniEngineArgs, *([OmniDiffusionConfig] if part.is_diffusion else []))
+    classes = (*SETTINGS, *([SETTINGS_OF_DIFFUSION] if part.is_diffusion else []))
     known = {*defaults, *(each.name for class_ in classes for each in fields(class_))}
     for key in own.keys() - known:
         raise SetupError(f"stage {part.name!r} has no setting {key!r} in vLLM-Omni; {suggest(key, known)}")
