@@ -46,7 +46,7 @@ def vllm_flags() -> dict[str, Any]:
             return "bool"
         if action.nargs is None and action.choices:
             return sorted(map(str, action.choices))
-        return {int: "int", float: "float"}.get(action.type if action.nargs is None else None, "any")  # type: ignore[arg-type]
+        return action.type.__name__ if action.type in (int, float) and action.nargs is None else "any"  # type: ignore[union-attr]
 
     actions = make_arg_parser(FlexibleArgumentParser())._option_string_actions
     flags = {option.lstrip("-"): kind(action) for option, action in actions.items()}
@@ -54,9 +54,11 @@ def vllm_flags() -> dict[str, Any]:
 
 
 def omni_pipelines() -> dict[str, Any]:
+    from vllm_omni.config.pipeline_registry import OMNI_PIPELINES
+
     from omnistage.engines.vllm_omni.config.deploy import SETTINGS, SETTINGS_OF_DIFFUSION
     from omnistage.engines.vllm_omni.pin import VLLM_OMNI
-    from scripts.omni_catalog import OMNI_PIPELINES, topology_for
+    from scripts.omni_catalog import topology_for
 
     topologies = {name: topology_for(name) for name in OMNI_PIPELINES}
     settings = {each.name for class_ in (*SETTINGS, SETTINGS_OF_DIFFUSION) for each in fields(class_)}

@@ -16,7 +16,7 @@ SEQS, SPEAK = "max-num-seqs: 16", "      output: audio\n"
 
 
 def checked(tmp_path, example, old="", new="", *options):
-    text = re.sub(r" *configMapRef:.*\n", "", (ROOT / "examples" / example).read_text())
+    text = re.sub(r", configMapRef: {.*?}", "", (ROOT / "examples" / example).read_text())
     assert re.search(old, text, re.S)
     (tmp_path / "shout.py").write_text((ROOT / "examples/shout.py").read_text())
     (file := tmp_path / "p.yaml").write_text(text := re.sub(old, new, text, count=1, flags=re.S))

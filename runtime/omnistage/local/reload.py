@@ -38,7 +38,7 @@ class Reloader:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             children = self._supervisor.children
-            files = [self._file, *(file for child in children for file in _files_of(child))]
+            files: list[Path | str] = [self._file, *(file for child in children for file in _files_of(child))]
             if has_failed or any(map(self._supervisor.has_given_up, children)):
                 files += self._layout.code.glob("*.py")  # what it would import is not known
             # An editor may save in several steps.

@@ -3,8 +3,10 @@
 import asyncio
 import signal
 import socket
+from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -86,12 +88,18 @@ class Supervisor:
             self._view.say("The edit is not applied.")
             return False
         leaving = [child for child in self.children if child not in children]
-        self._pipeline, self.children, self._view.children = pipeline, children, children
+        # The old gateways' requests may need a stage that is gone from the file.
+        stages = {child.stage for child in children}
+        self._pipeline, self._view.children = pipeline, children
+        self.children = children + [child for child in leaving if child.stage not in stages]
         self._start([child for child in new if child.stage == GATEWAY])
+        await self._until(lambda: all(_is_ready(child) or self.has_given_up(child) for child in new))
+        self._on_status()
+        await self._end([child for child in leaving if child.stage == GATEWAY], _EXIT_SECONDS)
+        self.children = children
         self._on_status()
         for child in leaving:
             child.terminate()
-        await self._until(lambda: all(_is_ready(child) or self.has_given_up(child) for child in new))
         self._view.say("Reloaded")
         return True
 
@@ -165,7 +173,7 @@ class Supervisor:
         if self._stopping.is_set():
             return
         endpoints: dict[str, list[str]] = {}
-        replicas = {stage.name: 0 for stage in self._pipeline.stages}
+        replicas: Counter[str] = Counter()
         for worker in (child for child in self.children if child.stage != GATEWAY):
             replicas[worker.stage] += 1
             if _is_ready(worker):
@@ -198,7 +206,7 @@ class Supervisor:
                 pid, address = worker.pid, join_address(LOOPBACK, worker.status["httpPort"])
                 _, state = await asyncio.to_thread(probe, address, "/healthz")
                 heard[pid] = before[pid] if state is None and pid in before else monotonic()
-                is_silent = monotonic() - heard[pid] > patience[worker.stage]
+                is_silent = monotonic() - heard[pid] > patience.get(worker.stage, inf)
                 if pid == worker.pid and (state == "stuck" or is_silent):
                     self._view.say(f"{worker.name} is stuck")
                     worker.kill()

@@ -14,7 +14,7 @@ from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.preflight.surroundings import Surroundings
 from omnistage.spec.stage import Stage
 
-_DIFFUSION = {"stages": ["diffusion"], "outputs": ["image"], "obstacle": None}
+_DIFFUSION: dict[str, Any] = {"stages": ["diffusion"], "outputs": ["image"], "obstacle": None}
 """A diffusion model with no pipeline of its own."""
 
 
