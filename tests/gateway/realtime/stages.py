@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from omnistage import Audio, Engine, Image, Reasoning, RequestError, Text, ToolCall, Usage
+from omnistage import Audio, Data, Engine, Image, Reasoning, RequestError, Text, ToolCall, Usage, rpc
 
 RATE = 24_000
 WORD_SECONDS = 0.4
@@ -99,6 +99,17 @@ class Speak(Engine):
                 yield Audio(tone, RATE)
         finally:
             note(request, "speak stopped")
+
+
+class Label(Engine):
+    async def generate(self, request):
+        said = "".join([c.text if isinstance(c, Text) else f"<{c.kind}>" async for c in request.input])
+        if said != "nothing":
+            yield Data({"said": said})
+
+    @rpc
+    def model_info(self):
+        return {"supports_vision": False}
 
 
 class Paint(Engine):

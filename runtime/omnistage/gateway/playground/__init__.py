@@ -5,11 +5,13 @@ from importlib.resources import files
 from aiohttp import web
 
 from omnistage.gateway.pipeline import PIPELINE
+from omnistage.gateway.playground.sight import Sight
 from omnistage.gateway.playground.state import state_of
 from omnistage.gateway.playground.timings import Timings
 from omnistage.gateway.server.keys import KEYS
 from omnistage.gateway.server.replies import json_reply
 
+_SIGHT = web.AppKey("sight", Sight)
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -28,6 +30,7 @@ def install(app: web.Application) -> None:
     app[PIPELINE].observers.append(timings.on_finished)
     app.middlewares.append(timings.attach)
     if app[PIPELINE].config.playground:
+        app[_SIGHT] = Sight()
         app.add_routes(
             [web.get("/", _file), web.get("/playground/state", _state), web.get("/playground/{name}", _file)]
         )
@@ -44,6 +47,6 @@ async def _file(request: web.Request) -> web.Response:
 
 async def _state(request: web.Request) -> web.Response:
     request.app[KEYS].check(request.headers.get("Authorization"))
-    response = json_reply(state_of(request.app[PIPELINE]))
+    response = json_reply(await state_of(request.app[PIPELINE], request.app[_SIGHT]))
     response.headers["Cache-Control"] = "no-store"
     return response

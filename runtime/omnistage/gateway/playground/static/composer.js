@@ -1,18 +1,17 @@
 // What the user types, attaches, says and stops.
 
+import { attach, attached, detachAll, expectFiles } from "./attachments.js";
 import { byId, element } from "./dom.js";
 import { Live } from "./live.js";
-import { kindOf, routesOf } from "./routes.js";
-import { allowSound, Speech } from "./sound.js";
+import { routesOf } from "./routes.js";
+import { allowSound, isSounding, onSoundChange, silence } from "./sound.js";
 import { Turn } from "./turn.js";
 
-const MOST_BYTES = 45 << 20; // as base64 it has to fit a body of 64 MiB
 const NOUNS = { audio: "a recording", image: "a picture", video: "a film" };
 
 let offered = "";
 let outputs = [];
 let route = null;
-let files = [];
 let request = null;
 let live = null;
 
@@ -24,37 +23,40 @@ export function offerRoutes(state) {
   const routes = routesOf(state);
   if (offered === (offered = JSON.stringify([routes, state.outputs]))) return;
   outputs = state.outputs;
-  const choices = routes.map((each, place) => {
-    const input = element("input", { type: "radio", name: "route", checked: !place, onchange: () => choose(each) });
+  const first = routes.find(({ name }) => name === route?.name) ?? routes[0] ?? null;
+  const choices = routes.map((each) => {
+    const input = element("input", { type: "radio", name: "route", checked: each === first, onchange: () => choose(each) });
     return element("label", {}, input, each.name);
   });
   byId("modes").replaceChildren(...choices);
-  choose(routes[0] ?? null);
+  choose(first);
   byId("text").focus({ preventScroll: true });
 }
 
 function choose(chosen) {
   live?.end();
   route = chosen;
-  files = [];
+  expectFiles(route);
   complain("");
   const takes = (kind) => route?.takes.includes(kind);
   const media = new Intl.ListFormat("en", { type: "disjunction" }).format(mediaKinds().map((kind) => NOUNS[kind]));
-  const ways = [takes("text") && "Type below.", takes("audio") && "Press Talk and speak.", media && `Drop ${media} here.`];
-  byId("log").dataset.hint = route ? ways.filter(Boolean).join(" ") : "This pipeline has no route that the playground can use.";
+  const ways = [takes("text") && "Type below.", route?.live && "Press Talk and speak.", media && `Drop ${media} here.`];
+  const otherwise = outputs.includes("embedding")
+    ? "This pipeline makes embeddings, which the playground does not show. Send text to /v1/embeddings."
+    : "This pipeline has no route that the playground can use.";
+  byId("log").dataset.hint = route ? ways.filter(Boolean).join(" ") : otherwise;
+  byId("routes").hidden = !route;
   byId("composer").hidden = !route;
   byId("text").hidden = !takes("text");
   byId("text").placeholder = { Speech: "Text to speak", Image: "Describe a picture" }[route?.name] ?? "Ask something";
-  byId("talk").hidden = !takes("audio");
+  byId("talk").hidden = !route?.live;
   byId("attach").hidden = !media;
-  byId("picker").accept = mediaKinds().map((kind) => `${kind}/*`).join();
   byId("aloud-label").hidden = route?.name !== "Chat" || !outputs.includes("audio") || !outputs.includes("text");
-  showFiles();
   refresh();
 }
 
 function refresh() {
-  const canStop = Boolean(request || live?.answering || Speech.playing.size);
+  const canStop = Boolean(request || live?.answering || isSounding());
   if (!canStop && document.activeElement === byId("stop")) byId("send").focus();
   byId("stop").hidden = !canStop;
   byId("attach").disabled = live !== null;
@@ -62,69 +64,54 @@ function refresh() {
   byId("talk").lastChild.data = !live ? "Talk" : live.connected ? "Hang up" : "Connecting";
 }
 
-function showFiles() {
-  const chips = files.map((file) => {
-    const onclick = () => {
-      files = files.filter((other) => other !== file);
-      showFiles();
-      byId("attach").focus();
-    };
-    const remove = element("button", { type: "button", className: "quiet", ariaLabel: `Remove ${file.name}`, onclick }, "×");
-    return element("li", {}, file.name, remove);
-  });
-  byId("files").replaceChildren(...chips);
-}
-
-function attach(chosen) {
-  complain("");
-  for (const file of chosen) {
-    // Browsers call a WebM or MP4 recording a film, and the transcription route takes its sound.
-    const kind = route?.name === "Transcribe" && kindOf(file) === "video" ? "audio" : kindOf(file);
-    if (route?.name === "Transcribe") files = [];
-    if (live) complain("Hang up to attach a file.");
-    else if (!mediaKinds().includes(kind)) complain(`${file.name}: this route takes ${route?.takes.join(", ") ?? "nothing"}.`);
-    else if (files.reduce((sum, { size }) => sum + size, file.size) > MOST_BYTES) complain(`${file.name}: files may add up to 45 MiB.`);
-    else files.push(file);
-  }
-  showFiles();
+function take(files) {
+  if (files.length) complain(live ? "Hang up to attach a file." : attach(files));
 }
 
 function stop() {
   request?.abort();
   live?.interrupt();
-  for (const speech of Speech.playing) speech.stop();
+  silence();
 }
 
 async function send() {
   const text = route.takes.includes("text") ? byId("text").value.trim() : "";
+  const files = attached();
   if (!text && !files.length) return;
   if (live && !live.connected) return complain("Still connecting.");
   complain("");
   allowSound();
   const question = new Turn("user");
   question.write(text);
-  for (const file of files) {
-    if (kindOf(file) === "image") question.show(file, file.name);
-    else question.note(`${file.name} `);
+  for (const { file, kind, label } of files) {
+    if (kind === "image") question.show(file, label);
+    else question.note(`${label} `);
   }
   question.finish();
-  const sent = files;
   if (text) byId("text").value = "";
-  files = [];
-  showFiles();
-  if (live) live.say(question);
-  else await ask(question, sent);
+  detachAll();
+  if (live) return live.say(question);
+  const asked = route;
+  const { error } = await ask(question, files);
+  if (error && route === asked) putBack(text, files);
 }
 
-async function ask(question, sent) {
+// In front of whatever has been typed since.
+function putBack(text, files) {
+  const box = byId("text");
+  if (text) box.setRangeText(box.value ? `${text}\n` : text, 0, 0, box.value ? "preserve" : "end");
+  take(files.map(({ file }) => file));
+}
+
+async function ask(question, files) {
   stop();
   const mine = (request = new AbortController());
   const answer = new Turn("assistant");
   const modalities = [outputs.includes("text") && "text", aloud() && "audio"].filter(Boolean);
-  const ending = {};
+  const ending = { ifEmpty: route.ifEmpty };
   refresh();
   try {
-    for await (const event of route.send({ question, answer, files: sent, modalities, signal: mine.signal })) {
+    for await (const event of route.send({ question, answer, files, modalities, signal: mine.signal })) {
       ending.timings ??= event.timings;
       if (event.choices?.[0]?.finish_reason === "length") ending.remark = "Cut off at the token limit";
     }
@@ -135,6 +122,7 @@ async function ask(question, sent) {
   answer.finish(ending);
   if (request === mine) request = null;
   refresh();
+  return ending;
 }
 
 function talk() {
@@ -142,8 +130,7 @@ function talk() {
   complain("");
   stop();
   allowSound();
-  files = [];
-  showFiles();
+  detachAll();
   live = new Live({
     transcribeOnly: route.name === "Transcribe",
     modality: () => (aloud() ? "audio" : "text"),
@@ -159,13 +146,13 @@ function talk() {
   refresh();
 }
 
-Speech.onChange = refresh;
+onSoundChange(refresh);
 byId("talk").onclick = talk;
 byId("stop").onclick = stop;
 byId("aloud").onchange = () => live?.update();
 byId("attach").onclick = () => byId("picker").click();
 byId("picker").onchange = ({ target }) => {
-  attach([...target.files]);
+  take([...target.files]);
   target.value = "";
 };
 byId("clear").onclick = () => {
@@ -173,6 +160,7 @@ byId("clear").onclick = () => {
   stop();
   complain("");
   Turn.clear();
+  refresh();
 };
 byId("composer").onsubmit = (event) => {
   event.preventDefault();
@@ -183,13 +171,13 @@ byId("text").onkeydown = (event) => {
   event.preventDefault();
   send();
 };
-byId("text").onpaste = ({ clipboardData }) => attach([...clipboardData.files]);
+byId("text").onpaste = ({ clipboardData }) => take([...clipboardData.files]);
 addEventListener("keydown", ({ key }) => key === "Escape" && stop());
 for (const type of ["dragover", "dragleave", "drop"]) {
   addEventListener(type, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     document.body.classList.toggle("dragging", type === "dragover");
-    if (type === "drop") attach([...event.dataTransfer.files]);
+    if (type === "drop") take([...event.dataTransfer.files]);
   });
 }

@@ -19,6 +19,11 @@ export function useKey(value) {
   }
 }
 
+// An error in OpenAI's shape. Its message begins with the field at fault, which the page's user never wrote.
+export function failureOf({ message, param, code }, status) {
+  return Object.assign(new Error(param ? message.replace(`${param}: `, "") : message), { param, code, status });
+}
+
 export async function call(path, { body, signal } = {}) {
   const headers = { "Omnistage-Timings": "true" };
   // A header holds bytes, one to a character.
@@ -32,8 +37,8 @@ export async function call(path, { body, signal } = {}) {
   });
   if (response.ok) return response;
   const told = await response.json().catch(() => null);
-  const message = told?.error?.message ?? `The gateway answered with status ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  const message = `The gateway answered with status ${response.status}.`;
+  throw failureOf({ message, ...told?.error }, response.status);
 }
 
 // Yields each server-sent event, and last of all `{timings}`. A stream that breaks off throws.
@@ -53,12 +58,12 @@ export async function* eventsOf(response) {
       else if (line.startsWith("data: ")) {
         const event = JSON.parse(line.slice(6));
         ended ||= event.type?.endsWith(".done");
-        if (event.error) failure = event.error.message;
+        if (event.error) failure = failureOf(event.error);
         else yield event;
       }
     }
   }
-  if (failure || !ended) throw new Error(failure ?? "The connection broke before the answer was complete.");
+  if (failure || !ended) throw failure ?? new Error("The connection broke before the answer was complete.");
 }
 
 export function openSocket(query) {

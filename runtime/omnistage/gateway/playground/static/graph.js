@@ -10,6 +10,11 @@ new ResizeObserver(() => redraw()).observe(graph);
 
 const sum = (replicas, field) => replicas.reduce((total, replica) => total + replica[field], 0);
 
+// The shape stays, but nothing is known of the load until `showGraph` is next called.
+export function forgetLoad() {
+  if (drawn) showGraph(JSON.parse(drawn).map((stage) => ({ ...stage, replicas: [], waiting: null })));
+}
+
 export function showGraph(stages) {
   if (drawn === (drawn = JSON.stringify(stages))) return;
   const boxes = new Map([["request", { depth: 0, box: element("div", { className: "request" }, "request") }]]);
@@ -45,6 +50,15 @@ function boxOf({ name, role, inputs, calls, outputs, members, replicas, waiting 
   });
   const kind = [role === "custom" ? "python" : role, role !== "transcription" && outputs.join(", ")].filter(Boolean).join(" → ");
   const fed = inputs.length ? `reads ${inputs.join(" and ")}` : "runs when it is called";
+  const load = [
+    element("p", { className: ready ? "" : "queued" }, `${ready} ${ready === 1 ? "replica" : "replicas"} ready`),
+    element(
+      "p",
+      { className: "muted" },
+      `${busy}/${sum(replicas, "capacity")} busy · `,
+      element("span", { className: waiting ? "queued" : "" }, `${waiting} queued`),
+    ),
+  ];
   return element(
     "div",
     { className: `stage ${busy ? "busy" : ""}`, role: "group", ariaLabel: `${name}, which ${fed}` },
@@ -53,13 +67,7 @@ function boxOf({ name, role, inputs, calls, outputs, members, replicas, waiting 
     calls.length > 0 && element("p", { className: "muted" }, `calls ${calls.join(", ")}`),
     members.length > 0 && element("p", { className: "muted" }, members.join(", ")),
     element("div", { className: "replicas" }, ...bars),
-    element("p", { className: ready ? "" : "queued" }, `${ready} ${ready === 1 ? "replica" : "replicas"} ready`),
-    element(
-      "p",
-      { className: "muted" },
-      `${busy}/${sum(replicas, "capacity")} busy · `,
-      element("span", { className: waiting ? "queued" : "" }, `${waiting} queued`),
-    ),
+    ...(waiting === null ? [element("p", { className: "queued" }, "State unknown")] : load),
   );
 }
 

@@ -1,8 +1,8 @@
 // A live conversation over /v1/realtime.
 
-import { openSocket } from "./gateway.js";
+import { failureOf, openSocket } from "./gateway.js";
 import { openMicrophone } from "./microphone.js";
-import { fromBase64, Speech, toBase64 } from "./sound.js";
+import { fromBase64, silence, Speech, toBase64 } from "./sound.js";
 import { Turn } from "./turn.js";
 
 const RECONNECT = 1012;
@@ -100,8 +100,8 @@ export class Live {
   }
 
   #tell({ role, text, media }) {
-    const pictures = media.filter((part) => part.image_url);
-    const content = pictures.map((part) => ({ type: "input_image", image_url: part.image_url.url }));
+    const pictures = media.filter(({ kind }) => kind === "image");
+    const content = pictures.map(({ url }) => ({ type: "input_image", image_url: url }));
     content.push({ type: role === "user" ? "input_text" : "output_text", text });
     this.#send("conversation.item.create", { item: { type: "message", role, content } });
   }
@@ -113,7 +113,7 @@ export class Live {
       this.#send("conversation.item.truncate", { item_id, content_index: 0, audio_end_ms: turn.speech.stop() });
       this.#send("conversation.item.retrieve", { item_id });
     }
-    for (const speech of Speech.playing) speech.stop();
+    silence();
   }
 
   #settle() {
@@ -148,12 +148,13 @@ export class Live {
         break;
       case "conversation.item.input_audio_transcription.completed":
         turn.remembered = !this.#options.transcribeOnly;
-        if (turn.text.trim()) turn.finish();
-        else turn.remove();
+        if (this.#options.transcribeOnly) turn.addData(event.data); // else it comes with the answer
+        if (turn.isEmpty) turn.remove();
+        else turn.finish();
         break;
       case "conversation.item.input_audio_transcription.failed":
         turn.remove();
-        this.#options.onError(event.error.message);
+        this.#options.onError(failureOf(event.error).message);
         break;
       case "response.created":
         this.#answer = new Turn("assistant", this.#asked);
@@ -178,17 +179,20 @@ export class Live {
         break;
       case "error":
         // An answer's failure is shown in its place, and a cancel may cross the answer's end.
-        if (!this.#answer && event.error.code !== "response_cancel_not_active") this.#options.onError(event.error.message);
+        if (!this.#answer && event.error.code !== "response_cancel_not_active") {
+          this.#options.onError(failureOf(event.error).message);
+        }
         break;
     }
     this.#options.onChange();
   }
 
-  #finish({ status, status_details: details, output, timings }) {
+  #finish({ status, status_details: details, output, data, timings }) {
     const heard = output.find((item) => item.content)?.content[0].transcript;
     if (status === "cancelled" && heard !== undefined) this.#answer.text = heard;
     const remark = { cancelled: "Interrupted", incomplete: "Cut off at the token limit" }[status];
-    this.#answer.finish({ timings, remark, error: details?.error?.message });
+    this.#answer.addData(data);
+    this.#answer.finish({ timings, remark, error: details?.error && failureOf(details.error).message });
     this.#answer.remembered = this.#answer.text !== "";
     this.#answer = null;
     for (const id of [...this.#turns.keys()].slice(0, -20)) this.#turns.delete(id);

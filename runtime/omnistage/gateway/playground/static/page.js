@@ -3,7 +3,7 @@
 import { offerRoutes } from "./composer.js";
 import { byId } from "./dom.js";
 import { call, hasKey, useKey } from "./gateway.js";
-import { showGraph } from "./graph.js";
+import { forgetLoad, showGraph } from "./graph.js";
 
 const POLL_MS = 500;
 
@@ -38,6 +38,7 @@ async function poll() {
   } catch (error) {
     if (error.status === 401) return askForKey();
     showStatus("The gateway cannot be reached");
+    forgetLoad();
   }
   setTimeout(poll, POLL_MS);
 }

@@ -1,4 +1,4 @@
-// 16-bit mono PCM: from base64, to the speakers, and into a file.
+// 16-bit mono PCM: from base64, to the speakers, and into a file. One voice sounds at a time.
 
 export const RATE = 24000;
 const HEAD_START = 0.05;
@@ -20,6 +20,22 @@ export function allowSound() {
   context.resume();
 }
 
+const players = () => [...document.querySelectorAll("audio")];
+
+export const isSounding = () => Speech.playing.size > 0 || players().some((player) => !player.paused);
+
+export function silence(except) {
+  for (const speech of Speech.playing) speech.stop();
+  for (const player of players()) if (player !== except) player.pause();
+}
+
+export function onSoundChange(listener) {
+  Speech.onChange = listener;
+  for (const type of ["play", "pause"]) addEventListener(type, listener, { capture: true });
+}
+
+addEventListener("play", ({ target }) => target.paused || silence(target), { capture: true });
+
 // One answer's speech, played as it arrives.
 export class Speech {
   static playing = new Set();
@@ -36,8 +52,9 @@ export class Speech {
   }
 
   add(bytes) {
-    if (this.#stopped || !bytes.length) return;
     this.#pieces.push(bytes);
+    if (this.#stopped || !bytes.length) return;
+    for (const player of players()) player.pause();
     const samples = new Float32Array(new Int16Array(bytes.buffer)).map((sample) => sample / 32768);
     const buffer = new AudioBuffer({ length: samples.length, sampleRate: RATE });
     buffer.copyToChannel(samples, 0);

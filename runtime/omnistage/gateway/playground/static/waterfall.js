@@ -11,9 +11,15 @@ const KINDS = {
   first: "first chunk",
 };
 
-// `firsts` are on the page's own clock, and so include the network.
-export function showWaterfall(timings, firsts) {
-  if (!timings) return byId("waterfall").replaceChildren();
+export const clearWaterfall = () => byId("waterfall").replaceChildren();
+
+// `title` is the question. `firsts` are on the page's own clock, and so include the network.
+export function showWaterfall({ title, timings, firsts }) {
+  const caption = element("p", { className: "caption" }, title ? `For “${title}”` : "For a spoken question");
+  if (!timings) {
+    const why = element("p", { className: "muted" }, "No timings: it was stopped, or failed, before the gateway sent them.");
+    return byId("waterfall").replaceChildren(caption, why);
+  }
   const total = timings.total_ms;
   const figures = [["First text", firsts.text], ["First audio", firsts.audio], ["All stages", total]]
     .filter(([, ms]) => ms !== undefined)
@@ -24,6 +30,7 @@ export function showWaterfall(timings, firsts) {
     .map(([kind, name]) => element("li", {}, element("i", { className: kind }), name));
   const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => element("span", {}, duration(share * total)));
   byId("waterfall").replaceChildren(
+    caption,
     element("dl", { className: "figures" }, ...figures),
     ...timings.stages.map((stage) => laneOf(stage, total)),
     element("div", { className: "axis", ariaHidden: "true" }, ...ticks),
