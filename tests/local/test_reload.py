@@ -1,5 +1,6 @@
 """`omnistage up --reload`"""
 
+import httpx
 import pytest
 import yaml
 
@@ -48,12 +49,9 @@ def test_only_what_an_edit_outdates_restarts_and_a_broken_edit_changes_nothing(t
     with up(tmp_path / "p.yaml", flags=["--reload"], meanwhile=mend) as running:
 
         def answer():
-            messages = [{"role": "user", "content": ">"}]
-            return (
-                running.client.chat.completions.create(model="test", messages=messages)
-                .choices[0]
-                .message.content
-            )
+            body = {"messages": [{"role": "user", "content": ">"}]}
+            reply = httpx.post(f"{running.url}/v1/chat/completions", json=body, timeout=30)
+            return reply.json()["choices"][0]["message"]["content"]
 
         def restarted_by(edit, outcome="Reloaded"):
             before, count = running.pids(), running.log.count(outcome)
