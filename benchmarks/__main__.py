@@ -10,7 +10,7 @@ from benchmarks.direct import ROOT
 from benchmarks.figures import HEADER, Figure
 from benchmarks.plot import plot
 
-SUITES = ("relay", "tensors", "one_stage", "voice", "growth", "fairness", "idle")
+SUITES = ("relay", "tensors", "one_stage", "voice", "pause", "prefix", "growth", "fairness", "idle", "reload")
 RESULTS = ROOT / ".cache" / "bench"
 
 

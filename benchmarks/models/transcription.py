@@ -1,8 +1,6 @@
 """Words lost in long recordings, against transformers, and a short question's time, against a commit."""
 
 import io
-import os
-import subprocess
 import tempfile
 import time
 import wave
@@ -18,6 +16,7 @@ from numpy.typing import NDArray
 
 from benchmarks.direct import ROOT
 from benchmarks.figures import HEADER, Figure
+from benchmarks.released import environment_of
 from tests.models.speech import RATE, as_wav, hear, say, words
 from tests.running import Running, up
 
@@ -80,11 +79,12 @@ def seconds_for(running: Running, wav: bytes) -> float:
 @click.command(help=__doc__)
 @click.argument("commit")
 def main(commit: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as threads:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ThreadPoolExecutor() as threads,
+        environment_of(commit) as old,
+    ):
         folder = Path(scratch)
-        subprocess.run(["git", "archive", "-o", folder / "old.tar", commit, "runtime"], cwd=ROOT, check=True)
-        subprocess.run(["tar", "-xf", "old.tar"], cwd=folder, check=True)
-        old = os.environ | {"PYTHONPATH": str(folder / "runtime")}
         with (
             up(pipeline(folder / "ours.yaml", _LISTEN, _SPEAK | {"inputs": ["request"]}), 600) as ours,
             up(pipeline(folder / "theirs.yaml", _LISTEN), 600, old) as theirs,
