@@ -4,12 +4,16 @@ import json
 import re
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import click
 import httpx
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.cluster.client import Cluster
 from e2e.cluster.launch import local_cluster
@@ -17,15 +21,15 @@ from e2e.product import OPERATOR_NAMESPACE, RELEASE, code, install_chart, openai
 from e2e.traffic import STAGES, chain, signer
 
 HPA_PERIOD = 2
-POLL = 0.05
+MEASURED = ("operator", "kube-apiserver", "etcd", "kube-controller-manager")
 
 
-def seconds_until(condition: Callable[[], bool], timeout: float = 600) -> float:
+def seconds_until(condition: Callable[[], bool], timeout: float = 600, poll: float = 0.05) -> float:
     started = time.monotonic()
     while not condition():
         if time.monotonic() - started > timeout:
             raise TimeoutError
-        time.sleep(POLL)
+        time.sleep(poll)
     return time.monotonic() - started
 
 
@@ -93,30 +97,52 @@ def takeover(cluster: Cluster) -> None:
     install_chart(cluster, "--reset-values")
 
 
+def api_calls(cluster: Cluster) -> Counter[str]:
+    """Of all clients so far, by the API server's own count."""
+    calls: Counter[str] = Counter()
+    lines = cluster.kubectl("get", "--raw", "/metrics").stdout.splitlines()
+    page = "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
+    for family in text_string_to_metric_families(page):
+        for _, labels, value, *_ in family.samples:
+            verb = "dry run" if labels["dry_run"] else labels["verb"].lower()
+            calls[verb] += int(value)
+    return calls
+
+
+def cpu_milliseconds() -> Counter[str]:
+    """Of the cluster's processes so far."""
+    used: Counter[str] = Counter()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            name = "operator" if "operator" in process.cmdline() else process.name()
+            if name in MEASURED:
+                used[name] += round(1000 * sum(process.cpu_times()[:2]))
+    return used
+
+
 def reconciling(cluster: Cluster, count: int) -> None:
     """Three stages each, with no pods: the operator's work is the objects."""
     stages = [signer(name, replicas=0) for name in "abc"]
     documents = [
         chain(*stages, gateway={"replicas": 0}) | {"metadata": {"name": f"p{n}"}} for n in range(count)
     ]
-
-    def are_settled() -> bool:
-        time.sleep(1)
-        table = cluster.kubectl("get", "omnipipelines", "--no-headers").stdout
-        return table.count("ScaledToZero") == count
-
+    calls, used, started = api_calls(cluster), cpu_milliseconds(), time.monotonic()
+    cluster.apply("default", code(STAGES), *documents)
+    settled = '--for=jsonpath={.status.conditions[?(@.type=="Progressing")].reason}=Complete'
+    cluster.kubectl("wait", f"omnipipeline/p{count - 1}", settled, "--timeout=600s", timeout=610)
+    reasons = '--output=jsonpath={.items[*].status.conditions[?(@.type=="Progressing")].reason}'
+    seconds_until(
+        lambda: cluster.kubectl("get", "omnipipelines", reasons).stdout.count("Complete") == count, poll=1
+    )
+    click.echo(f"{count} pipelines: {time.monotonic() - started:.0f} s (target 60 s for 200)")
+    spent = ", ".join(f"{name} {ms / 1000:.1f} s" for name, ms in (cpu_milliseconds() - used).most_common())
+    click.echo(f"  CPU time: {spent}")
+    made = ", ".join(f"{number} {verb}" for verb, number in (api_calls(cluster) - calls).most_common())
+    click.echo(f"  API calls, with those of Kubernetes' controllers: {made}")
     with cluster.forward(OPERATOR_NAMESPACE, f"{RELEASE}-operator", "http") as url:
-
-        def usage(name: str) -> float:
-            page = httpx.get(f"{url}/metrics", trust_env=False, timeout=60).text
-            return float(re.findall(rf"^process_{name} (.+)", page, re.MULTILINE)[0])
-
-        started, used = time.monotonic(), usage("cpu_seconds_total")
-        cluster.apply("default", code(STAGES), *documents)
-        seconds_until(are_settled)
-        click.echo(f"{count} pipelines: {time.monotonic() - started:.0f} s (target 60 s for 200)")
-        click.echo(f"  the operator's CPU time: {usage('cpu_seconds_total') - used:.0f} s")
-        click.echo(f"  its memory: {usage('resident_memory_bytes') / 1e6:.0f} MB (target 300 MB)")
+        page = httpx.get(f"{url}/metrics", trust_env=False, timeout=60).text
+    memory = float(re.findall(r"^process_resident_memory_bytes (.+)", page, re.MULTILINE)[0])
+    click.echo(f"  the operator's memory: {memory / 1e6:.0f} MB (target 300 MB)")
 
 
 @click.command()

@@ -1,13 +1,13 @@
 """Brings live objects in line with rendered ones: all of them or, if one would be refused, none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from omnistage.spec.base import GATEWAY
 from omnistage_operator.client.api import ONLY_IF_ABSENT, Api, ApiError
 from omnistage_operator.client.kinds import DEPLOYMENT, ROLE_BINDING, Object, kind_of, title_of
 from omnistage_operator.hand_edits import reclaimed, without_count
 from omnistage_operator.names import digest
-from omnistage_operator.observed import is_controlled_by, stage_of
+from omnistage_operator.observed import content_of, is_controlled_by, stage_of
 from omnistage_operator.status.problems import Problem
 
 Change = tuple[Object, Object | None]
@@ -30,20 +30,21 @@ class Applier:
         for obj, live in pairs:
             if live:
                 self._settle_ownership(obj, live)
-            if live is None:
-                changes.append((obj, live))
-            elif (mark := _mark(obj, live)) in self._in_order or self._changes_nothing(obj, live):
-                in_order.add(mark)
-            else:
-                changes.append((obj, live))
+                mark = _mark(obj, live)
+                # One that was found only by its name is written in any case, and is known from then on.
+                if (mark in self._in_order or self._changes_nothing(obj, live)) and title_of(obj) in known:
+                    in_order.add(mark)
+                    continue
+            changes.append((obj, live))
         self._in_order = in_order
         return changes
 
-    def write(self, changes: Sequence[Change]) -> list[Object]:
+    def write(self, changes: Sequence[Change], on_written: Callable[[Object], None]) -> list[Object]:
         """Returns the objects as they now are. Raises `Problem`."""
         written = []
         for obj, live in changes:
             written.append(self._send(obj, live))
+            on_written(written[-1])
             self._in_order.add(_mark(obj, written[-1]))
         return written
 
@@ -57,7 +58,7 @@ class Applier:
 
     def _changes_nothing(self, obj: Object, live: Object) -> bool:
         """Only the API server knows its defaults and how it spells a quantity, so it does the comparing."""
-        return _content(self._send(obj, live, dry_run=True)) == _content(live)
+        return content_of(self._send(obj, live, dry_run=True)) == content_of(live)
 
     def _try_creating(self, obj: Object) -> Object | None:
         """Writes nothing. Returns the object if it is there after all."""
@@ -105,11 +106,5 @@ def _who(obj: Object) -> str:
     return "the gateway" if stage_of(obj) == GATEWAY else f"stage {stage_of(obj)!r}"
 
 
-def _content(live: Object) -> Object:
-    """What apply can change."""
-    metadata = {key: live["metadata"].get(key) for key in ("uid", "labels", "annotations", "ownerReferences")}
-    return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
-
-
 def _mark(obj: Object, live: Object) -> str:
-    return digest([obj, _content(live)])
+    return digest([obj, content_of(live)])

@@ -37,7 +37,9 @@ class Controller:
         if kind == AUTOSCALER and not self._is_news(obj, is_gone):
             return
         for name in self._pipelines_behind(kind, obj["metadata"]):
-            self.queue.touch((obj["metadata"]["namespace"], name))
+            reconciler = self._reconcilers.get(key := (obj["metadata"]["namespace"], name))
+            if not reconciler or reconciler.notice(kind, obj, is_gone):
+                self.queue.touch(key)
 
     def notice_all(self) -> None:
         for key in self._reconcilers:

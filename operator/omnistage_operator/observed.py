@@ -9,6 +9,8 @@ from omnistage_operator.client.kinds import DEPLOYMENT, SERVICE, Kind, Object
 from omnistage_operator.names import GUESTS_ANNOTATION, LAYOUT_LABEL, STAGES_ANNOTATION
 from omnistage_operator.scaling.bounds import bounds_of
 
+_ROLLOUT_COUNT = "deployment.kubernetes.io/revision"
+
 
 @dataclass(frozen=True)
 class Reports:
@@ -103,6 +105,15 @@ class Observed:
 
     def layouts_in_use(self) -> set[str]:
         return {layout_of(template) for template in self.templates_in_use() if stage_of(template) == GATEWAY}
+
+
+def content_of(live: Object) -> Object:
+    """What apply or a deletion can change."""
+    metadata = live["metadata"]
+    kept = {key: metadata.get(key) for key in ("uid", "labels", "ownerReferences", "deletionTimestamp")}
+    annotations = {key: text for key, text in metadata.get("annotations", {}).items() if key != _ROLLOUT_COUNT}
+    body = {key: value for key, value in live.items() if key not in ("apiVersion", "kind", "status")}
+    return body | {"metadata": kept | {"annotations": annotations}}
 
 
 def stage_of(obj: Object) -> str:

@@ -189,8 +189,16 @@ def _watch(registry: kopf.OperatorRegistry, kind: Kind, controller: Controller) 
     kopf.on.event(kind.group, kind.version, kind.plural, id=kind.plural, registry=registry)(notice)
 
 
+class _NoDiffBase(kopf.AnnotationsDiffBaseStorage):
+    """kopf would copy the object of each event twice, to compare it for handlers that we do not have."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
+    settings.persistence.diffbase_storage = _NoDiffBase()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # it would need the right to watch CRDs and namespaces
     # Without time-outs, a watch whose connection was dropped on the way is silent for ever.

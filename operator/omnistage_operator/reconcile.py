@@ -1,11 +1,13 @@
 """One pass over one pipeline: observe, render, apply, prune, report.
 
-A pass never asks what changed. It reads the API server afresh, so it is right after any event, or none.
+A pass never asks what changed: it compares all that there is with all that there should be. It relies on the
+watch only to be spared some reads, and on nothing after an edit, a failure or `RESYNC_SECONDS`.
 """
 
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime
+from time import monotonic
 
 from omnistage.spec.faults import InvalidPipeline
 from omnistage.spec.parse import parse_pipeline
@@ -23,16 +25,19 @@ from omnistage_operator.client.kinds import (
     REPLICA_SET,
     RESOURCE_QUOTA,
     SCALED_OBJECT,
+    Kind,
     Object,
     title_of,
 )
 from omnistage_operator.images import Images
 from omnistage_operator.installation import Installation
-from omnistage_operator.names import pipeline_selector, secret_name
+from omnistage_operator.listings import Listings
+from omnistage_operator.names import secret_name
 from omnistage_operator.observed import (
     Observed,
     Reports,
     condition_of,
+    content_of,
     is_controlled_by,
     is_leaving,
     quota_refusal_of,
@@ -55,6 +60,8 @@ BLOCKED_SECONDS = 15
 """What blocks a pipeline may be nothing that we watch, such as a quota or someone else's object."""
 WAITING_SECONDS = 5
 """Some things call for action only once they have lasted, and no event says when that is."""
+AFTER_WRITE_SECONDS = 0.5
+"""One step can allow the next. Events that follow from it often ask for that pass sooner."""
 
 
 class Reconciler:
@@ -62,23 +69,46 @@ class Reconciler:
 
     def __init__(self, api: Api, images: Images, namespace: str, name: str) -> None:
         self._api, self._images, self._namespace, self._name = api, images, namespace, name
-        self._applier = Applier(api)
+        self._applier, self._listings = Applier(api), Listings(api, namespace, name)
+        self._content: Object | None = None
+        """The pipeline's, as of the last pass."""
+        self._resync_at = 0.0
+        self._has_secret = False
         self.code_names: frozenset[str] = frozenset()
         """The user's ConfigMaps whose edits call for a pass."""
         self.fleet = Fleet()
         self.status: Object = {}
+
+    def notice(self, kind: Kind, obj: Object, is_gone: bool) -> bool:
+        """Whether the event calls for a pass. Most are the echo of one."""
+        if kind == PIPELINE:
+            return is_gone or (content_of(obj), obj.get("status")) != (self._content, self.status)
+        return self._listings.notice(kind, obj, is_gone)
 
     def run(self, installation: Installation, reports: Reports) -> float | None:
         """Returns the seconds until the next pass, or None if the pipeline is gone."""
         document = self._api.get(PIPELINE, self._namespace, self._name)
         if document is None or document["metadata"].get("deletionTimestamp"):
             return None
+        if content_of(document) != self._content or monotonic() >= self._resync_at:
+            self._listings.forget()
+            self._resync_at, self._has_secret = monotonic() + RESYNC_SECONDS, False
+        if self._content is None and "status" not in document:
+            self._listings.assume_empty()
+        self._content = content_of(document)
+        try:
+            return self._pass(document, installation, reports)
+        except Exception:
+            self._resync_at = 0
+            raise
+
+    def _pass(self, document: Object, installation: Installation, reports: Reports) -> float:
         observed, refusal = self._observe(document, installation, reports), None
-        self.fleet, runtime = Fleet.of(observed), {}
+        self.fleet, runtime, has_written = Fleet.of(observed), {}, False
         try:
             pipeline = _parse(document)
             if not is_switching(layout_for(pipeline), observed):
-                observed = self._converge(document, pipeline, observed, installation)
+                observed, has_written = self._converge(document, pipeline, observed, installation)
                 runtime = {"runtime": self._images.runtime_of(pipeline).manifest()}
         except Problem as problem:
             refusal = problem
@@ -89,17 +119,17 @@ class Reconciler:
             for news in condition_news(document, status):
                 self._announce(document, news)
         if refusal and refusal.reason != "InvalidSpec":
+            self._resync_at = 0
             return BLOCKED_SECONDS
-        return WAITING_SECONDS if _is_waiting(observed) else RESYNC_SECONDS
+        if has_written:
+            return AFTER_WRITE_SECONDS
+        return WAITING_SECONDS if _is_waiting(observed) else max(1, self._resync_at - monotonic())
 
     def _observe(self, document: Object, installation: Installation, reports: Reports) -> Observed:
         # Owners before what they make, so that a pod made meanwhile is never of a template that we missed.
         served = {SCALED_OBJECT: installation.has_keda, HTTP_ROUTE: installation.has_gateway_api}
         kinds = [kind for kind in OWNED if served.get(kind, True)]
-        found = {
-            kind: self._api.find(kind, self._namespace, pipeline_selector(self._name))
-            for kind in (*kinds, REPLICA_SET, POD)
-        }
+        found = {kind: self._listings.find(kind) for kind in (*kinds, REPLICA_SET, POD)}
         uid = document["metadata"]["uid"]
         owned = [obj for kind in kinds for obj in found[kind] if is_controlled_by(obj, uid)]
         replica_sets = _made_by(owned, found[REPLICA_SET])
@@ -112,7 +142,7 @@ class Reconciler:
             replica_sets,
             pods,
             autoscalers=found[AUTOSCALER],
-            limit_ranges=self._api.find(LIMIT_RANGE, self._namespace, ""),
+            limit_ranges=self._listings.find(LIMIT_RANGE),
             quotas=self._api.find(RESOURCE_QUOTA, self._namespace, "") if is_refused else (),
             reports=reports,
             was_ready=condition_of(document, "Ready").get("status") == "True",
@@ -121,8 +151,8 @@ class Reconciler:
 
     def _converge(
         self, document: Object, pipeline: OmniPipeline, observed: Observed, installation: Installation
-    ) -> Observed:
-        """Returns what the cluster holds afterwards."""
+    ) -> tuple[Observed, bool]:
+        """Returns what the cluster holds afterwards, and whether it has written any of that."""
         _check_triggers(pipeline, installation)
         if pipeline.spec.gateway.route and not installation.has_gateway_api:
             raise Problem(
@@ -136,22 +166,24 @@ class Reconciler:
             if stage_of(obj) in taken_over:
                 self._api.delete(obj)
         changes = self._applier.plan(rendered, observed.owned)
-        if ensure_secret(self._api, pipeline, observed):
+        # No watch tells of a Secret that is deleted, but a pod that cannot start may.
+        if (not self._has_secret or _is_waiting(observed)) and ensure_secret(self._api, pipeline, observed):
             self._announce(document, News("SecretCreated", f"secret/{secret_name(pipeline.name)}"))
+        self._has_secret = True
         for obj in dismissed:
             self._api.delete(obj)
-        written = self._applier.write(changes)
+        written = self._applier.write(changes, self._listings.keep)
         if written:
             self._announce(document, News("Applied", ", ".join(map(title_of, written))))
         pruned = prunable(rendered, observed)
         for obj in pruned:
             self._api.delete(obj)
         if pruned:
+            self._listings.forget()
             self._announce(document, News("Pruned", ", ".join(map(title_of, pruned))))
         stale = {title_of(obj) for obj in written + pruned}
-        return replace(
-            observed, owned=[obj for obj in observed.owned if title_of(obj) not in stale] + written
-        )
+        owned = [obj for obj in observed.owned if title_of(obj) not in stale] + written
+        return replace(observed, owned=owned), bool(written)
 
     def _code(self, pipeline: OmniPipeline) -> dict[str, Object]:
         users = {name: stage for stage in pipeline.stages if (name := stage.source.code_config_map)}

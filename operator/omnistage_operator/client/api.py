@@ -93,9 +93,11 @@ class Api:
         self._call("PATCH", _path_of(obj), {"fieldManager": manager}, changes, "application/merge-patch+json")
 
     def apply(self, obj: Object, *, dry_run: bool = False, force: bool = True) -> Object:
-        query = {"fieldManager": FIELD_MANAGER, "force": str(force).lower(), "fieldValidation": "Strict"}
+        query = {"fieldManager": FIELD_MANAGER, "force": str(force).lower()}
         query |= {"dryRun": "All"} if dry_run else {}
-        # JSON is YAML, and leaves no doubt about what is a string.
+        # JSON is YAML, and leaves no doubt about what is a string. Apply always refuses an unknown field:
+        # `fieldValidation` would only have the body parsed again, for a repeated key.
+        query["fieldValidation"] = "Ignore"
         return self._call("PATCH", _path_of(obj), query, json.dumps(obj), "application/apply-patch+yaml")
 
     def scale(self, deployment: Object, before: int, after: int) -> bool:
