@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from omnistage.spec.base import GATEWAY, REVISION_LABEL, STAGE_LABEL
 from omnistage_operator.client.kinds import DEPLOYMENT, SERVICE, Kind, Object
@@ -10,6 +11,13 @@ from omnistage_operator.names import GUESTS_ANNOTATION, LAYOUT_LABEL, STAGES_ANN
 from omnistage_operator.scaling.bounds import bounds_of
 
 _ROLLOUT_COUNT = "deployment.kubernetes.io/revision"
+
+
+class Limit(NamedTuple):
+    """The stage that holds the pipeline back."""
+
+    stage: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,9 @@ class Reports:
     """Why the queue depth has been unknown for a while."""
     has_public_port: bool | None = None
     """Whether all ready gateways do. A pipeline can keep an image that has none."""
+    shares: Mapping[str, int] = field(default_factory=dict)
+    """The replicas that `gpuBudget` is best spent on, once the load has said so."""
+    limit: Limit | None = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,9 @@ def content_of(live: Object) -> Object:
     """What apply or a deletion can change."""
     metadata = live["metadata"]
     kept = {key: metadata.get(key) for key in ("uid", "labels", "ownerReferences", "deletionTimestamp")}
-    annotations = {key: text for key, text in metadata.get("annotations", {}).items() if key != _ROLLOUT_COUNT}
+    annotations = {
+        key: text for key, text in metadata.get("annotations", {}).items() if key != _ROLLOUT_COUNT
+    }
     body = {key: value for key, value in live.items() if key not in ("apiVersion", "kind", "status")}
     return body | {"metadata": kept | {"annotations": annotations}}
 

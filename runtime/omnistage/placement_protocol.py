@@ -45,6 +45,10 @@ SPECULATIVE, LIVE_INPUT = TRAITS = ("speculative", "live_input")
 """The attributes of an engine that a gateway goes by."""
 HOLD = ":hold"
 """Not an engine's method. See `routing/holds.py`. It takes a list of stages, and an empty one ends it."""
+ROUSE = ":rouse"
+"""Not an engine's method either, and has no reply. A request is on its way to a replica that is `IDLE`."""
+IDLE = "idle"
+"""The `Load.state` of a replica that takes work, but has to wake its engine for it."""
 
 
 class Change(Struct, array_like=True, frozen=True):

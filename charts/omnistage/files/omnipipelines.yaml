@@ -125,11 +125,17 @@ spec:
                           minimum: 0.001
                           type: number
                         idleSeconds:
-                          description: 'With `minReplicas: 0`, how long no request must have needed the stage before
-                            it stops.'
+                          description: How long no request must have needed the stage before it stops or sleeps.
                           maximum: 604800
                           minimum: 1
                           type: integer
+                        idleAction:
+                          description: '`stop` needs `minReplicas: 0`. With `sleep` a pod stays, frees its GPU''s
+                            memory and wakes quickly.'
+                          enum:
+                          - stop
+                          - sleep
+                          type: string
                         behavior:
                           description: How fast the count moves.
                           type: object
@@ -675,11 +681,17 @@ spec:
                         minimum: 0.001
                         type: number
                       idleSeconds:
-                        description: 'With `minReplicas: 0`, how long no request must have needed the stage before
-                          it stops.'
+                        description: How long no request must have needed the stage before it stops or sleeps.
                         maximum: 604800
                         minimum: 1
                         type: integer
+                      idleAction:
+                        description: '`stop` needs `minReplicas: 0`. With `sleep` a pod stays, frees its GPU''s
+                          memory and wakes quickly.'
+                        enum:
+                        - stop
+                        - sleep
+                        type: string
                       behavior:
                         description: How fast the count moves.
                         type: object
@@ -870,6 +882,12 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!has(self.replicas) || !has(self.autoscaling)'
                   message: set `replicas` or `autoscaling`, not both
+              gpuBudget:
+                description: The most GPUs that all stages may hold together. Autoscaled ones share them by the
+                  work they have.
+                maximum: 10000
+                minimum: 1
+                type: integer
               modelCache:
                 description: Where stages keep what they download, and find models that you put there.
                 required:
@@ -1054,11 +1072,17 @@ spec:
                         minimum: 0.001
                         type: number
                       idleSeconds:
-                        description: 'With `minReplicas: 0`, how long no request must have needed the stage before
-                          it stops.'
+                        description: How long no request must have needed the stage before it stops or sleeps.
                         maximum: 604800
                         minimum: 1
                         type: integer
+                      idleAction:
+                        description: '`stop` needs `minReplicas: 0`. With `sleep` a pod stays, frees its GPU''s
+                          memory and wakes quickly.'
+                        enum:
+                        - stop
+                        - sleep
+                        type: string
                       behavior:
                         description: How fast the count moves.
                         type: object
@@ -1350,13 +1374,16 @@ spec:
                       description: Pods of the newest revision, ready or not.
                       type: integer
                     sleepingReplicas:
-                      description: Ready pods that a control call has put to sleep.
+                      description: Ready pods that sleep, by a control call or because they are idle.
                       type: integer
                     minReplicas:
                       description: The fewest pods, if they are autoscaled.
                       type: integer
                     maxReplicas:
                       description: The most pods, if they are autoscaled.
+                      type: integer
+                    ceiling:
+                      description: The most pods that `gpuBudget` allows it just now.
                       type: integer
                     reason:
                       description: Why its pods cannot run, roll or scale, if so.
@@ -1394,7 +1421,7 @@ spec:
                     description: Pods of the newest revision, ready or not.
                     type: integer
                   sleepingReplicas:
-                    description: Ready pods that a control call has put to sleep.
+                    description: Ready pods that sleep, by a control call or because they are idle.
                     type: integer
                   minReplicas:
                     description: The fewest pods, if they are autoscaled.
@@ -1402,11 +1429,28 @@ spec:
                   maxReplicas:
                     description: The most pods, if they are autoscaled.
                     type: integer
+                  ceiling:
+                    description: The most pods that `gpuBudget` allows it just now.
+                    type: integer
                   reason:
                     description: Why its pods cannot run, roll or scale, if so.
                     type: string
                   message:
                     description: The cause, and what to do.
+                    type: string
+              bottleneck:
+                description: With `gpuBudget`, and while a stage has more requests than its replicas are meant to
+                  take.
+                required:
+                - stage
+                - message
+                type: object
+                properties:
+                  stage:
+                    description: Its name.
+                    type: string
+                  message:
+                    description: Why it has no more replicas.
                     type: string
               readyStages:
                 description: Stages with a ready pod, out of all, such as `2/3`.

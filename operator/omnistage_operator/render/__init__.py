@@ -8,6 +8,7 @@ from omnistage_operator.installation import Installation
 from omnistage_operator.observed import Observed, revision_of
 from omnistage_operator.render.autoscaling import with_count
 from omnistage_operator.render.gateway import gateway_objects
+from omnistage_operator.render.gpu_budget import shares_of
 from omnistage_operator.render.layout import held_services, is_held, layout_for, stage_services
 from omnistage_operator.render.network import network_policies
 from omnistage_operator.render.rollout import disruption_budget, with_strategy
@@ -32,10 +33,13 @@ def render(
     revisions = {mates[0].name: revision_of(deployment) for mates, deployment in workloads}
     held = held_services(pipeline, layout, revisions, observed)
     objects += held  # before the Services that they take over from
+    shares = shares_of(pipeline, observed)
     for mates, deployment in workloads:
         host = mates[0]
         objects += stage_services(pipeline, mates, layout, revisions[host.name], observed)
-        deployment, *autoscalers = with_count(pipeline, deployment, host, mates, observed, installation)
+        deployment, *autoscalers = with_count(
+            pipeline, deployment, host, mates, observed, installation, shares.get(host.name)
+        )
         deployment = with_strategy(deployment, host.rollout, is_held(deployment, held, layout), observed)
         objects += [deployment, *autoscalers, disruption_budget(pipeline, host.name, host, observed)]
 

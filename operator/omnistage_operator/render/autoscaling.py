@@ -12,10 +12,11 @@ from omnistage_operator.installation import Installation
 from omnistage_operator.names import PIPELINE_ANNOTATION, object_name, pipeline_label
 from omnistage_operator.observed import Observed, replicas_of, stage_of
 from omnistage_operator.render.objects import owned
-from omnistage_operator.scaling.bounds import BOUNDS_ANNOTATION, METRIC, Bounds, bounds_of
+from omnistage_operator.scaling.bounds import BOUNDS_ANNOTATION, METRIC, UTILISATION, Bounds, Share, bounds_of
 
-_UTILISATION = 0.7
 _GATEWAY_TARGET = 100.0
+_SCALE_DOWN_SECONDS = 600
+_HPA_SCALE_DOWN_SECONDS = 300
 # A queue goes on growing while a model loads, so growth is paced; and what took minutes to load is kept long.
 _BEHAVIOR = {
     "scaleUp": {
@@ -26,7 +27,7 @@ _BEHAVIOR = {
         ],
     },
     "scaleDown": {
-        "stabilizationWindowSeconds": 600,
+        "stabilizationWindowSeconds": _SCALE_DOWN_SECONDS,
         "policies": [
             {"type": "Pods", "value": 1, "periodSeconds": 60},
             {"type": "Percent", "value": 25, "periodSeconds": 60},
@@ -42,6 +43,7 @@ def with_count(
     mates: Sequence[Stage],
     observed: Observed,
     installation: Installation,
+    share: Share | None = None,
 ) -> list[Object]:
     """The Deployment, and its autoscaler if it has one. `mates` are the stages in its pods."""
     if not (scaling := fields.autoscaling):
@@ -52,17 +54,19 @@ def with_count(
         targets[stage] = scaling.target_queue_depth or _GATEWAY_TARGET
     graph = pipeline.graph
     bounds = Bounds(
-        least=scaling.min_replicas,
+        least=max(1, scaling.min_replicas) if scaling.sleeps else scaling.min_replicas,
         most=scaling.max_replicas,
         idle=scaling.idle_seconds,
         targets=targets,
         conductors=sorted(set(map(graph.node_of, targets)) - set(targets)),
         callers=sorted({caller for name in targets for caller in graph.callers_of(name)}),
+        share=share,
     )
     deployment = merge(
-        deployment, {"metadata": {"annotations": {BOUNDS_ANNOTATION: bounds.model_dump_json()}}}
+        deployment,
+        {"metadata": {"annotations": {BOUNDS_ANNOTATION: bounds.model_dump_json(exclude_none=True)}}},
     )
-    if pipeline.metadata.uid and (count := _first_count(deployment, scaling, observed, installation)):
+    if pipeline.metadata.uid and (count := _first_count(deployment, bounds, observed, installation)):
         deployment = merge(deployment, {"spec": {"replicas": count}})
     if installation.provider != "keda":
         return [deployment, _autoscaler(pipeline, deployment, scaling, bounds)]
@@ -71,23 +75,30 @@ def with_count(
     return [deployment, _scaled_object(pipeline, deployment, scaling, bounds, installation)]
 
 
+def scale_down_seconds(scaling: Autoscaling) -> int:
+    if not (rules := scaling.behavior.scale_down):
+        return _SCALE_DOWN_SECONDS
+    seconds = rules.stabilization_window_seconds
+    return _HPA_SCALE_DOWN_SECONDS if seconds is None else seconds
+
+
 def _target(stage: Stage, before: Bounds | None, observed: Observed) -> float:
     capacity = stage.max_concurrency or observed.reports.capacity.get(stage.name)
     if not capacity and before and stage.name in before.targets:
         return before.targets[stage.name]
-    return round(_UTILISATION * (capacity or stage.source.likely_capacity), 3)
+    return round(UTILISATION * (capacity or stage.source.likely_capacity), 3)
 
 
 def _first_count(
-    deployment: Object, scaling: Autoscaling, observed: Observed, installation: Installation
+    deployment: Object, bounds: Bounds, observed: Observed, installation: Installation
 ) -> int | None:
     """We set an autoscaled count only where no HPA would: on a new Deployment, and on one that is at zero."""
     if live := observed.deployment(stage_of(deployment)):
         is_ours_to_start = not replicas_of(live) and installation.provider != "keda"
-        return scaling.min_replicas if is_ours_to_start else None
+        return bounds.least if is_ours_to_start else None
     autoscaler = observed.autoscaler(deployment["metadata"]["name"]) or {}
     before: int = autoscaler.get("status", {}).get("desiredReplicas", 0)
-    count = min(max(before, scaling.min_replicas), scaling.max_replicas)
+    count = min(max(before, bounds.least), bounds.ceiling)
     return count if count > 1 else None
 
 
@@ -104,7 +115,7 @@ def _autoscaler(pipeline: OmniPipeline, deployment: Object, scaling: Autoscaling
     spec = {
         "scaleTargetRef": _reference(deployment),
         "minReplicas": max(1, bounds.least),  # zero is the operator's job
-        "maxReplicas": bounds.most,
+        "maxReplicas": bounds.ceiling,
         "metrics": metrics,
         "behavior": _BEHAVIOR | scaling.behavior.manifest(),
     }
@@ -130,7 +141,7 @@ def _scaled_object(
     spec: Object = {
         "scaleTargetRef": _reference(deployment),
         "minReplicaCount": bounds.least,
-        "maxReplicaCount": bounds.most,
+        "maxReplicaCount": bounds.ceiling,
         "advanced": {"horizontalPodAutoscalerConfig": {"name": name, "behavior": behavior}},
     }
     if not bounds.least:

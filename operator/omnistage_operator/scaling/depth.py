@@ -26,6 +26,7 @@ class _Queue(BaseModel):
     waiting: float = Field(ge=0, allow_inf_nan=False)
     demand: int = Field(ge=0)
     needed: int = 0
+    served: int | None = None
 
 
 class _Page(BaseModel):
@@ -47,6 +48,9 @@ class Load:
     """Live requests that will need the stage."""
     needed: dict[str, int] = field(default_factory=dict)
     """For each gateway, the requests that ever have."""
+    served: dict[str, int] = field(default_factory=dict)
+    """Likewise those that have got past its queue. An older image does not say."""
+    computing: float = 0
     capacity: int = 0
     ready: int = 0
     sleeping: int = 0
@@ -90,9 +94,12 @@ def add_up(
             loads[stage].depth += queues[stage].waiting
             loads[stage].demand += queues[stage].demand
             loads[stage].needed[source.pod] = queues[stage].needed
+            if (served := queues[stage].served) is not None:
+                loads[stage].served[source.pod] = served
         if own := loads.get(source.stage):
             busiest = max((queue.demand for queue in queues.values()), default=0)
             own.depth += busiest if page.computing is None else page.computing
+            own.computing += page.computing or 0
             own.capacity = max(own.capacity, page.capacity)
             own.ready += not source.is_leaving
             own.public += bool(page.public_port) and not source.is_leaving

@@ -5,7 +5,7 @@ from typing import Self
 
 from omnistage_operator.client.kinds import DEPLOYMENT, SERVICE, Object
 from omnistage_operator.observed import Observed, replicas_of, revision_of, stage_of, stages_run_by
-from omnistage_operator.scaling.bounds import Bounds, bounds_of
+from omnistage_operator.scaling.bounds import Bounds, Share, bounds_of
 from omnistage_operator.scaling.depth import Source, sources_in
 
 
@@ -17,6 +17,14 @@ class Workload:
     replicas: int
     bounds: Bounds | None
     is_rolling: bool
+
+    @property
+    def name(self) -> str:
+        return self.stages[0]
+
+    @property
+    def share(self) -> Share | None:
+        return self.bounds.share if self.bounds else None
 
     @property
     def may_stop(self) -> bool:

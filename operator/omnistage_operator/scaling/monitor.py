@@ -16,6 +16,7 @@ from omnistage_operator.client.api import Api
 from omnistage_operator.client.kinds import Object, title_of
 from omnistage_operator.installation import Installation
 from omnistage_operator.observed import Reports
+from omnistage_operator.scaling.balance import Balancer
 from omnistage_operator.scaling.depth import Load, Source, add_up
 from omnistage_operator.scaling.fleet import Fleet, Workload
 from omnistage_operator.scaling.zero import Idleness
@@ -54,6 +55,7 @@ class Monitor:
         self._read_at = 0.0
         self._unknown_since: dict[str, float] = {}
         self._idleness: dict[str, Idleness] = {}
+        self._balancer = Balancer()
         self._live_requests: deque[float] = deque(maxlen=5)
         self._task = asyncio.create_task(self._run())
 
@@ -96,8 +98,9 @@ class Monitor:
             self._live_requests.append(gateway.depth)
             gateway.depth = fmean(self._live_requests)
         self.loads, self._read_at = loads, monotonic()
+        self._balancer.observe(fleet.workloads, loads, self._read_at)
         self._report()
-        stoppable = {workload.stages[0]: workload for workload in fleet.workloads if workload.may_stop}
+        stoppable = {workload.name: workload for workload in fleet.workloads if workload.may_stop}
         self._idleness = {stage: self._idleness.get(stage) or Idleness(self._read_at) for stage in stoppable}
         self.wanted = {
             stage: self._idleness[stage].is_wanted(workload, loads, self._read_at)
@@ -137,6 +140,8 @@ class Monitor:
             capacity={stage: load.capacity for stage, load in loads if load.capacity},
             sleeping={stage: load.sleeping for stage, load in loads if load.sleeping},
             silent={stage: load.unknown for stage, load in loads if stage in lasting},
+            shares=self._balancer.shares,
+            limit=self._balancer.limit,
         )
         if reports != self.reports:
             self.reports = reports

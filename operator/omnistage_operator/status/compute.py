@@ -58,6 +58,8 @@ def status_of(
     }
     if gateway := next((row for row in rows if row["name"] == GATEWAY), None):
         status["gateway"] = gateway
+    if limit := observed.reports.limit:
+        status["bottleneck"] = {"stage": limit.stage, "message": limit.why}
     if runtime := (document.get("status") or {}).get("runtime"):
         status["runtime"] = runtime
     if service := observed.named(SERVICE, object_name(document["metadata"]["name"], GATEWAY)):
@@ -85,6 +87,7 @@ def _rows(deployment: Object, observed: Observed, provider_trouble: str) -> Iter
     )
     if bounds := bounds_of(deployment):
         row |= {"minReplicas": bounds.least, "maxReplicas": bounds.most}
+        row |= {"ceiling": bounds.ceiling} if bounds.share else {}
         if not problem and (cause := provider_trouble or _why_no_metrics(deployment, observed)):
             problem = Problem("MetricsMissing", f"it does not scale, since {cause}")
     for name in stages_run_by(deployment["spec"]["template"]):

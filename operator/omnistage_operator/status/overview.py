@@ -85,6 +85,8 @@ def describe(document: Object, loads: dict[str, Load]) -> str:
     for kind in ("Progressing", "Degraded"):
         if (condition := condition_of(document, kind))["status"] == "True":
             lines.append(f"{kind} ({condition['reason']}): {condition['message']}")
+    if limit := status.get("bottleneck"):
+        lines.append(f"Stage {limit['stage']!r} limits the pipeline: {limit['message']}")
     if cause := next((load.unknown for load in loads.values() if load.unknown), None):
         lines.append(f"Queue depth unknown: {cause}")
     # A pod's last words are in these messages, and must not steer the terminal.
@@ -109,6 +111,8 @@ def _cells(row: Object, stage: Object | None, load: Load) -> tuple[str, ...]:
     notes = [row.get("reason")]
     if stage and "colocateWith" in stage:
         notes.append(f"in the pods of {stage['colocateWith']}")
+    if "ceiling" in row:
+        notes.append(f"GPUs for {row['ceiling']}")
     if load.sleeping:
         notes.append(f"{load.sleeping} asleep")
     if row["updatedReplicas"] < row["replicas"]:

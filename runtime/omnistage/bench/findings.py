@@ -12,13 +12,27 @@ Counts = dict[tuple[str, str], float]
 """By metric and stage."""
 Level = dict[str, Any]
 
+STARTED = ("process_start_time_seconds", "")
+"""It tells one gateway's counts from another's."""
+_RUNS = ("omnistage_runs_total", "")
+_WORK = "omnistage_stage_work_seconds_total"
 _NEARLY_ALL = 0.9
 _HEADROOM = 0.7
 
 
 def counts_in(page: str) -> Counts:
     samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
-    return {(s.name, s.labels["stage"]): s.value for s in samples if set(s.labels) == {"stage"}}
+    return {(s.name, s.labels.get("stage", "")): s.value for s in samples if set(s.labels) <= {"stage"}}
+
+
+def work_between(before: Counts, after: Counts) -> dict[str, float]:
+    """The replica-seconds that the mean request cost at each stage."""
+    gained = {key: count - before.get(key, 0) for key, count in after.items()}
+    if (runs := gained.get(_RUNS, 0)) <= 0:
+        return {}
+    return {
+        stage: seconds / runs for (name, stage), seconds in gained.items() if name == _WORK and seconds > 0
+    }
 
 
 def summarise(clients: int, seen: Seen, before: Counts, after: Counts) -> Level:
@@ -48,6 +62,7 @@ def summarise(clients: int, seen: Seen, before: Counts, after: Counts) -> Level:
         "wholeSeconds": _percentiles(seen.whole),
         "underruns": seen.underruns,
         "stages": stages,
+        "replicaSecondsPerRequest": work_between(before, after),
     }
 
 

@@ -14,6 +14,7 @@ _MODULES = {
     "status": "status",
     "rpc": "rpc",
     "bench": "bench",
+    "plan": "plan",
     "render": "cluster",
     "operator": "cluster",
     "gateway": "pods",

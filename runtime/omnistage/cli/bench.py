@@ -1,4 +1,6 @@
 import json
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -9,7 +11,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from omnistage.bench import report, routes
-from omnistage.bench.findings import Counts, Level, advise, counts_in, summarise
+from omnistage.bench.findings import Level, advise, summarise
+from omnistage.bench.scrape import scrape
 from omnistage.bench.sweep import Refused, run_level
 from omnistage.cli.arguments import require_extra
 
@@ -23,31 +26,78 @@ def _levels(context: click.Context, option: click.Parameter, text: str) -> list[
     return sorted(set(map(int, parts)))
 
 
+def _plot_file(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path:
+        require_extra("plot", "matplotlib")
+        if path.suffix not in (".png", ".svg", ".pdf") or not path.parent.is_dir():
+            raise click.BadParameter("name a .png, .svg or .pdf in a folder that exists")
+    return path
+
+
+def load_options(concurrency: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The arguments of `measure`, and `json_file` and `plot`."""
+    options = [
+        click.option("-c", "--concurrency", default=concurrency, show_default=True, callback=_levels),
+        click.option(
+            "-n", "--requests", type=click.IntRange(1), default=3, show_default=True, help="For each client."
+        ),
+        click.option(
+            "--route",
+            type=click.Choice(["chat", "speech", "transcription"]),
+            help="Default: the first of these that the pipeline serves for your input.",
+        ),
+        click.option(
+            "--prompt",
+            default="Tell me about the sea, in a few short sentences.",
+            help="What to type, or to have read.",
+        ),
+        click.option("--audio", type=click.File("rb"), help="A recording to send instead."),
+        click.option(
+            "--speech/--no-speech", default=None, help="Ask for speech too. Default: if there is any."
+        ),
+        click.option("--max-tokens", type=click.IntRange(1), default=128, show_default=True),
+        click.option("--api-key", envvar="OPENAI_API_KEY", show_envvar=True),
+        click.option(
+            "--json",
+            "json_file",
+            type=click.File("w", lazy=False),
+            help="Write all results here; - prints them.",
+        ),
+        click.option(
+            "--plot",
+            type=click.Path(dir_okay=False, path_type=Path),
+            callback=_plot_file,
+            help="Draw them: a .png or .svg.",
+        ),
+    ]
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
 @click.command()
 @click.argument("url")
-@click.option("-c", "--concurrency", default="1,2,4,8,16", show_default=True, callback=_levels)
-@click.option(
-    "-n", "--requests", type=click.IntRange(1), default=3, show_default=True, help="For each client."
-)
-@click.option(
-    "--route",
-    type=click.Choice(["chat", "speech", "transcription"]),
-    help="Default: the first of these that the pipeline serves for your input.",
-)
-@click.option(
-    "--prompt",
-    default="Tell me about the sea, in a few short sentences.",
-    help="What to type, or to have read.",
-)
-@click.option("--audio", type=click.File("rb"), help="A recording to send instead.")
-@click.option("--speech/--no-speech", default=None, help="Ask for speech too. Default: if there is any.")
-@click.option("--max-tokens", type=click.IntRange(1), default=128, show_default=True)
-@click.option("--api-key", envvar="OPENAI_API_KEY", show_envvar=True)
-@click.option(
-    "--json", "json_file", type=click.File("w", lazy=False), help="Write all results here; - prints them."
-)
-@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw them: a .png or .svg.")
-def bench(
+@load_options("1,2,4,8,16")
+def bench(url: str, json_file: TextIO | None, plot: Path | None, **load: Any) -> None:
+    """Load the pipeline at URL with more and more clients, and find its bottleneck."""
+    levels = measure(url, **load)
+    advice = advise(levels)
+    console_beside(json_file).print(report.table(levels), report.in_words(advice))
+    if json_file:
+        print(json.dumps({"levels": levels, "advice": advice}, indent=1), file=json_file)
+    if plot:
+        report.plot(levels, plot)
+
+
+def console_beside(json_file: TextIO | None) -> Console:
+    return Console(
+        stderr=json_file is not None and json_file.name == "<stdout>", markup=False, highlight=False
+    )
+
+
+def base_of(url: str) -> str:
+    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+
+
+def measure(
     url: str,
     concurrency: list[int],
     requests: int,
@@ -57,15 +107,7 @@ def bench(
     speech: bool | None,
     max_tokens: int,
     api_key: str | None,
-    json_file: TextIO | None,
-    plot: Path | None,
-) -> None:
-    """Load the pipeline at URL with more and more clients, and find its bottleneck."""
-    if plot:
-        require_extra("plot", "matplotlib")
-        if plot.suffix not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():
-            raise click.BadParameter("name a .png, .svg or .pdf in a folder that exists", param_hint="--plot")
-    url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+) -> list[Level]:
     recording = audio.read() if audio else None
     speaks = (True, False) if speech is None else (speech,)
     by_route = {
@@ -76,18 +118,9 @@ def bench(
     if not (probes := [probe for name in by_route if route in (None, name) for probe in by_route[name]]):
         raise click.UsageError("Transcription needs --audio and gives no speech. Speech reads a --prompt.")
     try:
-        levels = uvloop.run(_sweep(url, probes, concurrency, requests, api_key))
+        return uvloop.run(_sweep(base_of(url), probes, concurrency, requests, api_key))
     except Refused as error:
         raise click.ClickException(str(error)) from None
-    advice = advise(levels)
-    console = Console(
-        stderr=json_file is not None and json_file.name == "<stdout>", markup=False, highlight=False
-    )
-    console.print(report.table(levels), report.in_words(advice))
-    if json_file:
-        print(json.dumps({"levels": levels, "advice": advice}, indent=1), file=json_file)
-    if plot:
-        report.plot(levels, plot)
 
 
 async def _sweep(
@@ -110,9 +143,9 @@ async def _sweep(
             bar = progress.add_task("", total=sum(totals.values()))
             for clients, total in totals.items():
                 progress.update(bar, description=f"{clients} at once")
-                before = await _counts(session, url)
+                before = await scrape(url, key)
                 seen = await run_level(session, url, probe, clients, total, lambda: progress.advance(bar))
-                levels.append(summarise(clients, seen, before, await _counts(session, url)))
+                levels.append(summarise(clients, seen, before, await scrape(url, key, before)))
         return levels
 
 
@@ -130,12 +163,3 @@ async def _first_served(session: aiohttp.ClientSession, url: str, probes: list[r
         click.echo(f"Loading {probe.path}", err=True)
         return probe
     raise Refused("; ".join(refusals.values()))
-
-
-async def _counts(session: aiohttp.ClientSession, url: str) -> Counts:
-    """An ingress may hide /metrics. The report then says that it can name no bottleneck."""
-    try:
-        async with session.get(f"{url}/metrics", raise_for_status=True) as response:
-            return counts_in(await response.text())
-    except (aiohttp.ClientError, TimeoutError, ValueError):
-        return {}

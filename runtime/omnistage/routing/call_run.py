@@ -56,8 +56,8 @@ class CallRun(Run):
             RunSpec(id_, steps, (), contexts, True, max(seconds, 1e-3), affinity=affinity, is_open=True),
         )
         self._under_way = True
-        self._parts = list(self.placements.values())
-        self.call = self._parts[-1]
+        self.parts = list(self.placements.values())
+        self.call = self.parts[-1]
         self._inputs = {(part, origin): f"{id_}/{origin}/to/{name}" for part in parts for origin in origins}
         for stream in set(self._inputs.values()):
             self.open_stream(stream, {step.node.name: mask_of(step.node.accepts) for step in steps})
@@ -104,7 +104,7 @@ class CallRun(Run):
     async def absorb(self, other: "CallRun") -> None:
         """The other call becomes an input of this one, and its placements ours, wherever they stand."""
         producer, readers = other.call, {}
-        for step in (part.step for part in self._parts):
+        for step in (part.step for part in self.parts):
             readers[step.name] = kinds = mask_of(step.node.accepts) & other._yields
             step.edges.append(Edge(producer.name, producer.name, kinds))
             step.node.inputs.append(producer.name)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from itertools import chain
 from time import monotonic
 
+from omnistage.placement_protocol import IDLE, ROUSE, Call
 from omnistage.routing.admin.weight_sync import WeightSync
 from omnistage.routing.affinity import preferred
 from omnistage.routing.fair_queue import Client, FairQueue
@@ -21,6 +22,8 @@ class Pool:
         """Live requests that need this stage, whether or not its turn has come."""
         self.needed = 0
         """Requests that have ever needed it: a short one falls between two looks at `demand`."""
+        self.served = 0
+        """Of those, the ones that a replica has taken, or that had nothing for it."""
         self.probes = 0
         self._under_way: FairQueue[Work] = FairQueue()
         self._new: FairQueue[Work] = FairQueue()
@@ -62,6 +65,12 @@ class Pool:
                 self.replicas[address] = Replica(self._network, self, address)
         self.review()
 
+    def rouse(self) -> None:
+        """Idle stages begin to wake when a request comes, and not each when its turn does."""
+        if all(replica.load and replica.load.state == IDLE for replica in self.replicas.values()):
+            for replica in self.replicas.values():
+                replica.link.send(Call(replica.link.next_id(), ROUSE, b"{}", 0))
+
     def admits(self, replica: Replica) -> bool:
         return self.weight_sync.admits(replica)
 
@@ -71,7 +80,7 @@ class Pool:
     def load(self) -> dict[str, float]:
         """For `/load`. A backlog must not scale up a stage that was put to sleep, or is held."""
         waiting = 0 if self.weight_sync.asleep or self._hold else round(self.waiting.average(), 3)
-        return {"waiting": waiting, "demand": self.demand, "needed": self.needed}
+        return {"waiting": waiting, "demand": self.demand, "needed": self.needed, "served": self.served}
 
     def has_room_for(self, client: Client, most: int) -> bool:
         """A client gets its share of a queue that others have filled, until that is twice as long."""

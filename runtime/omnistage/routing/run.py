@@ -46,6 +46,7 @@ class Run(RunState):
             self.placements[step.name] = Placement(self, step.name, step, pool, affinity)
             pool.demand += 1
             pool.needed += 1
+            pool.rouse()
         self.answer = Answer(self)
         self.on_closed = on_closed
         self._failover = Failover(self, self.advance)
@@ -109,6 +110,7 @@ class Run(RunState):
             absent = placement.step.node.is_helper and not placement.pool.is_up
             if (absent or (ended and not has_input)) and not placement.history.placed:
                 placement.state, placement.end = State.SKIPPED, merged_end(self._inherited(placement))
+                placement.pool.served += 1
                 self.answer.wake()
                 self.check_complete()
             elif ended or (placed and has_input and not placement.step.node.needs_whole_input):
@@ -167,6 +169,7 @@ class Run(RunState):
         times = placement.times
         match report:
             case Accepted():
+                placement.pool.served += not times.accepted
                 times.accepted = times.accepted or monotonic()
                 self._on_accepted(placement, report)
             case Produced():

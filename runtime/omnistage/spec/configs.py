@@ -91,6 +91,8 @@ class WorkerConfig(_Config):
     """The `inputs` of each are its helpers."""
     parallelism: dict[str, Parallelism] = Field(default_factory=dict)
     """For a stage of an omni model: of each of the model's stages, by its engine's name for it."""
+    sleep_after_seconds: int | None = None
+    """With `autoscaling.idleAction: sleep`."""
 
     @classmethod
     def of(cls, pipeline: OmniPipeline, stage: Stage) -> Self:
@@ -108,6 +110,8 @@ class WorkerConfig(_Config):
                 | {"inputs": [each.name for each in helpers[name]], "outputs": [], "calls": []}
                 for name in nodes[stage.name].calls
             ]
+        if stage.autoscaling and stage.autoscaling.sleeps and stage.source.can_sleep:
+            fields["sleepAfterSeconds"] = stage.autoscaling.idle_seconds
         if stage.places_work:
             fields["queueing"] = {
                 "queueTimeoutSeconds": pipeline.spec.gateway.queue_timeout_seconds,

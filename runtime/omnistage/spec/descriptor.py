@@ -45,6 +45,8 @@ class Source(Model):
     requests: ClassVar[tuple[int, int]] = (100, 256)
     """Millicores and MiB on a CPU. A floor that a small node fits: a large model sets `resources`."""
     can_call: ClassVar[bool] = False
+    can_sleep: ClassVar[bool] = False
+    """Its engine may offer `sleep` and `wake`."""
 
     @abstractmethod
     def create(self, stage: "Stage", context: "EngineContext") -> "Engine": ...

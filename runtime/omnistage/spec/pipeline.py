@@ -84,6 +84,8 @@ class PipelineSpec(Model):
     """Where speech and transcription requests enter and leave."""
     stage_defaults: StageDefaults = StageDefaults()
     """Settings for every stage. A stage's own win; maps and `env` are merged."""
+    gpu_budget: int | None = Field(default=None, ge=1, le=10_000)
+    """The most GPUs that all stages may hold together. Autoscaled ones share them by the work they have."""
     model_cache: ModelCache | None = None
     """Where stages keep what they download, and find models that you put there."""
     hub_token_secret_ref: SecretReference | None = None

@@ -99,6 +99,11 @@ class Stage(_AllFields):
     def is_conductor(self) -> bool:
         return self.source.is_conductor
 
+    @property
+    def replica_gpus(self) -> int:
+        """What one replica holds. A colocated stage has none of its own."""
+        return self.gpu.count if self.gpu and not self.colocate_with else 0
+
     def pod_mates(self, stages: Sequence[Self]) -> list[Self]:
         """This host, then the stages that run in its pod."""
         return [self, *(stage for stage in stages if stage.colocate_with == self.name and stage is not self)]

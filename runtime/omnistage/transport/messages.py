@@ -44,6 +44,8 @@ class End(Struct, array_like=True):
     """Prompt, completion and cached tokens, by the stage that counted them, so a diamond counts each once."""
     computing: list[tuple[float, float]] = []
     """When the stage's engine computed and did not wait, in seconds since it took the request."""
+    work: dict[str, float] = {}
+    """Replica-seconds, which are seconds computed over slots: the stage's, and those of its calls."""
 
 
 class Hello(Message, tag=1):

@@ -61,6 +61,7 @@ class Calls:
         self._stage_params: Mapping[str, Any] = hints.get("stage_params", {})
         self._affinity = Affinity(*hints["affinity"]) if hints.get("affinity") else None
         self._counts: Counter[str] = Counter()
+        self.work: dict[str, float] = {}
         self.closed = False
 
     def __call__(
@@ -319,6 +320,9 @@ class Call:
             counts = [end.usage.get(key, (0, 0, 0)) for key in (stage, usage_key(stage))]
             self.finish_reason, self.usage = end.reason, Usage(*map(sum, zip(*counts, strict=True)))
             self.calls.count(self.usage)
+            for part in filter(None, map(_end_of, self._run.parts)):
+                for name, seconds in part.work.items():
+                    self.calls.work[name] = self.calls.work.get(name, 0) + seconds
 
     def _on_closed(self) -> None:
         self.calls.live.discard(self)

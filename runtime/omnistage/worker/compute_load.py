@@ -63,6 +63,9 @@ class Clock:
         self._in_background = computing
         self._update()
 
+    def seconds_so_far(self) -> float:
+        return self.seconds + (monotonic() - self.since if self.computing else 0)
+
     def spans(self) -> list[tuple[float, float]]:
         """Call it once, as the job ends."""
         if self.computing:

@@ -155,6 +155,8 @@ class Job:
     async def _generate(self) -> Ended | Failed | None:
         service = self._service
         try:
+            if service.idle_sleep.asleep:
+                await service.idle_sleep.wake()
             if service.threaded:
                 await self._generate_in_thread()
             else:
@@ -320,6 +322,7 @@ class Job:
         ends = (feed.reader.end for feed in self._inbox.feeds.values())
         end = merged_end([*self._offer.inherited, *filter(None, ends)])
         end.computing = self._clock.spans()
+        end.work = {self._service.stage.name: self._clock.seconds_so_far() / self._service.capacity}
         if self.request.finish_reason is not None:
             end.reason = _text(self.request.finish_reason)
         if usage := self.request.usage:
@@ -330,6 +333,7 @@ class Job:
         if self._calls:
             self._calls.close()
             end.usage[usage_key(self._service.stage.name)] = self._calls.usage
+            end.work |= self._calls.work
         return end
 
     def merge(self) -> None:

@@ -121,6 +121,9 @@ class Worker:
                 logger.warning("stopping with %d requests unfinished", len(service.jobs))
 
         drained = asyncio.create_task(until_drained())
+        if seconds := self._config.sleep_after_seconds:
+            idling = asyncio.create_task(service.idle_sleep.run(seconds))
+            drained.add_done_callback(lambda _: idling.cancel())
         endings: list[asyncio.Future[Any]] = [drained, service.broken, discovering]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         drained.cancel()
@@ -173,7 +176,7 @@ class Worker:
             "streams": len(service.jobs) if service else 0,
             "heldBytes": service.held_bytes if service else 0,
         }
-        if service and load["state"] == "ready" and service.changes.asleep:
+        if service and load["state"] == "ready" and (service.changes.asleep or service.idle_sleep.asleep):
             load["state"] = "sleeping"
         if self._router:
             load["stages"] = self._router.load()

@@ -14,6 +14,8 @@ from omnistage.engine import Engine
 from omnistage.placement_protocol import (
     CHANGES,
     HOLD,
+    IDLE,
+    ROUSE,
     Call,
     Failed,
     Fence,
@@ -43,6 +45,7 @@ from omnistage.worker import rpc
 from omnistage.worker.changes import Changes
 from omnistage.worker.compute_load import ComputeLoad
 from omnistage.worker.holds import Holds
+from omnistage.worker.idle_sleep import IdleSleep
 from omnistage.worker.job import Job
 
 logger = logging.getLogger(__name__)
@@ -86,6 +89,7 @@ class Service:
         self.broken: asyncio.Future[Exception] = self._loop.create_future()
         """Why the engine can never serve again."""
         self.changes = Changes(stage, engine, lambda: self.busy, self._tell_all, self._break)
+        self.idle_sleep = IdleSleep(engine, self._is_in_use, self._tell_soon, self._break)
         self.router, self.callees = router, {node.name: node for node in callees}
         self._dial, self._holds = dial, Holds(self.changes.publish_holds)
         self._logs: dict[str, Log] = {}
@@ -192,6 +196,8 @@ class Service:
                 self._tell(link)
             case Quiet():
                 self._holds.on_quiet(link, message.version)
+            case Call() if message.method == ROUSE:
+                self.idle_sleep.rouse()
             case Call():
                 task = self._loop.create_task(self._answer(link, message))
                 self._calls.add(task)
@@ -228,8 +234,18 @@ class Service:
         job.release()
         if not self.jobs:
             self._empty.set()
+            self.idle_sleep.note_use()
+
+    def _is_in_use(self) -> bool:
+        return bool(self.jobs or self._calls) or self.state != "ready"
 
     async def _answer(self, link: Link, call: Call) -> None:
+        if call.method in self.changes.state.methods:
+            try:
+                await self.idle_sleep.wake()
+            except RuntimeError as error:
+                link.send(rpc.failure(call, error))
+                return
         if call.member:
             link.send(await self._relay(call))
         elif call.method == HOLD:
@@ -265,7 +281,8 @@ class Service:
             self._told_state[link] = state
             link.send(state)
         capacity = self.capacity if self.state == "ready" else 0
-        load = Load(capacity, self.busy - self._running_for.get(link, 0), self.state)
+        name = IDLE if capacity and self.idle_sleep.asleep else self.state
+        load = Load(capacity, self.busy - self._running_for.get(link, 0), name)
         if load != self._told.get(link):
             self._told[link] = load
             link.send(load)

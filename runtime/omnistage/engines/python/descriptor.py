@@ -37,6 +37,7 @@ class PythonSource(Source):
     summary = "Run a class of your own."
     image = "worker-python"
     can_call = True
+    can_sleep = True
 
     def create(self, stage: "Stage", context: "EngineContext") -> "Engine":
         from omnistage.engines.python.loading import load

@@ -39,6 +39,7 @@ class VllmSource(SourceWithArgs):
     image = "worker-vllm"
     cpu_image = "worker-vllm-cpu"
     usual_capacity = 128
+    can_sleep = True
 
     @model_validator(mode="after")
     def _only_chat_is_split(self) -> Self:
@@ -84,6 +85,8 @@ class VllmSource(SourceWithArgs):
         fields = super().on_gpus(stage, mates)
         if stage is mates[0] and stage.gpu and stage.gpu.count > 1 and not self.args.keys() & PARALLEL_FLAGS:
             fields["args"] = fields.get("args", self.args) | {TENSOR_PARALLEL_FLAG: stage.gpu.count}
+        if mates[0].autoscaling and mates[0].autoscaling.sleeps:
+            fields["args"] = {"enable-sleep-mode": True} | fields.get("args", self.args)
         return fields
 
     @property

@@ -189,6 +189,7 @@ class VllmEngine(Engine):
         if current_platform.is_cpu():
             ranks = flags.tensor_parallel_size * flags.pipeline_parallel_size * flags.data_parallel_size
             prepare_cpu(ranks, eager=flags.enforce_eager)
+            flags.enable_sleep_mode = False  # vLLM refuses it here, where it sleeps without
         if self._source.task == "embedding" and flags.runner == "auto":
             flags.runner = "pooling"
         self.activity = f"reading the configuration of {model}"

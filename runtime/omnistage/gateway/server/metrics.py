@@ -43,6 +43,8 @@ class Metrics(Collector):
         self._first = seconds("stage_first_chunk", "From taking a request to the first chunk.", "stage")
         self._run = seconds("stage_run", "From taking a request to the stream's end.", "stage")
         self._compute = counter("stage_compute_seconds", "Time that a stage says it computed.", "stage")
+        self._work = counter("stage_work_seconds", "Compute time over slots, also of called stages.", "stage")
+        self._runs = counter("runs", "Requests and realtime turns that have been through the graph.")
         self._failovers = counter("failovers", "Requests moved off a lost replica.", "stage")
         self._errors = counter("stage_errors", "Requests that a stage failed or refused.", "stage", "status")
         self._bytes = counter("edge_bytes", "Bytes read from a stage or from the request.", "source", "stage")
@@ -105,6 +107,7 @@ class Metrics(Collector):
 
     def _observe(self, run: Run) -> None:
         now = monotonic()
+        self._runs.inc()
         for stage, placement in run.placements.items():
             times = placement.times
             if times.queued:
@@ -119,6 +122,8 @@ class Metrics(Collector):
                 self._bytes.labels(stage, GATEWAY).inc(reader.received)
             if end := placement.end or (reader and reader.end):
                 self._compute.labels(stage).inc(sum(stop - start for start, stop in end.computing))
+                for worked, seconds in end.work.items():
+                    self._work.labels(worked).inc(seconds)
         if name := run.spec.client.name:
             usage = usage_of(run.answer.end)
             for type_ in ("prompt", "completion"):

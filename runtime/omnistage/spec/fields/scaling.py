@@ -54,11 +54,17 @@ class Autoscaling(Model):
     target_queue_depth: float | None = Field(default=None, ge=0.001, le=1_000_000)
     """Requests waiting or computing, for each pod. Default: 70% of `maxConcurrency`; 100 for a gateway."""
     idle_seconds: int = Field(default=600, ge=1, le=604_800)
-    """With `minReplicas: 0`, how long no request must have needed the stage before it stops."""
+    """How long no request must have needed the stage before it stops or sleeps."""
+    idle_action: Literal["stop", "sleep"] = "stop"
+    """`stop` needs `minReplicas: 0`. With `sleep` a pod stays, frees its GPU's memory and wakes quickly."""
     behavior: Behavior = Behavior()
     """How fast the count moves."""
     triggers: list[dict[str, Any]] = Field(default_factory=list, max_length=32)
     """More KEDA triggers. They need the chart's `autoscaling.provider` to be KEDA."""
+
+    @property
+    def sleeps(self) -> bool:
+        return self.idle_action == "sleep"
 
 
 class Rollout(Model):

@@ -42,11 +42,13 @@ class Row(Model):
     updated_replicas: int
     """Pods of the newest revision, ready or not."""
     sleeping_replicas: int | None = None
-    """Ready pods that a control call has put to sleep."""
+    """Ready pods that sleep, by a control call or because they are idle."""
     min_replicas: int | None = None
     """The fewest pods, if they are autoscaled."""
     max_replicas: int | None = None
     """The most pods, if they are autoscaled."""
+    ceiling: int | None = None
+    """The most pods that `gpuBudget` allows it just now."""
     reason: str | None = None
     """Why its pods cannot run, roll or scale, if so."""
     message: str | None = None
@@ -64,6 +66,15 @@ class Runtime(Model):
     """The digests that the chart gave for that tag, by image."""
 
 
+class Bottleneck(Model):
+    """The stage that limits the pipeline's throughput."""
+
+    stage: str
+    """Its name."""
+    message: str
+    """Why it has no more replicas."""
+
+
 class PipelineStatus(Model):
     """What the operator last saw."""
 
@@ -75,6 +86,8 @@ class PipelineStatus(Model):
     """A row for each stage that runs, also one that is on its way out."""
     gateway: Row | None = None
     """The gateway's pods."""
+    bottleneck: Bottleneck | None = None
+    """With `gpuBudget`, and while a stage has more requests than its replicas are meant to take."""
     ready_stages: str | None = None
     """Stages with a ready pod, out of all, such as `2/3`."""
     runtime: Runtime | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from omnistage.spec.faults import Fault, Path, suggest
 from omnistage.spec.fields.scaling import is_none
+from omnistage.spec.gpu_budget import Claim, in_gpus
 from omnistage.spec.pipeline import Gateway, OmniPipeline
 from omnistage.spec.placement import POD_FIELDS
 from omnistage.spec.stage import Stage, StageDefaults, image_owner
@@ -16,6 +17,9 @@ def pod_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
     if spec.gateway.autoscaling and not spec.gateway.autoscaling.min_replicas:
         path = ("spec", "gateway", "autoscaling", "minReplicas")
         yield Fault(path, "must be at least 1: the gateway holds the requests that wake the stages")
+    if spec.gateway.autoscaling and spec.gateway.autoscaling.sleeps:
+        yield Fault(("spec", "gateway", "autoscaling", "idleAction"), "only a stage can sleep; remove it")
+    yield from _budget_faults(pipeline)
     for index, (written, stage) in enumerate(zip(spec.stages, pipeline.stages, strict=False)):
         at: Path = ("spec", "stages", index)
         yield from _count_faults(written, at)
@@ -24,6 +28,24 @@ def pod_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
             continue
         if is_none(stage.rollout.max_surge) and is_none(stage.rollout.max_unavailable or 0):
             yield Fault((*at, "rollout"), "with no surge, an old pod must go first; set maxUnavailable: 1")
+        mates = stage.pod_mates(pipeline.stages)
+        if stage.autoscaling and stage.autoscaling.sleeps and not any(s.source.can_sleep for s in mates):
+            message = f"a `{stage.engine}` stage cannot sleep; set `idleAction: stop` for it"
+            yield Fault((*at, "autoscaling", "idleAction"), message)
+
+
+def _budget_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
+    if (budget := pipeline.spec.gpu_budget) is None:
+        return
+    claims = [Claim.of(stage) for stage in pipeline.stages if stage.replica_gpus]
+    if not claims:
+        yield Fault(("spec", "gpuBudget"), "no stage has a `gpu`; give them one, or remove the budget")
+    elif (least := sum(claim.least * claim.gpus for claim in claims)) > budget:
+        listed = ", ".join(f"{claim.stage} {claim.least * claim.gpus}" for claim in claims)
+        message = (
+            f"the stages need {in_gpus(least)} at the least ({listed}); raise it, or lower their replicas"
+        )
+        yield Fault(("spec", "gpuBudget"), message)
 
 
 def _count_faults(fields: StageDefaults | Gateway, at: Path) -> Iterator[Fault]:
