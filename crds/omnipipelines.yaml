@@ -275,7 +275,7 @@ spec:
                       type: object
                       properties:
                         count:
-                          description: GPUs for each replica.
+                          description: GPUs for each pod.
                           maximum: 64
                           minimum: 1
                           type: integer
@@ -384,6 +384,12 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    nodes:
+                      description: Pods in one replica, for a model that no one node holds. `gpu` and `resources`
+                        are for each pod.
+                      maximum: 64
+                      minimum: 1
+                      type: integer
                     vllm:
                       description: Run a model on vLLM.
                       required:
@@ -825,7 +831,7 @@ spec:
                     type: object
                     properties:
                       count:
-                        description: GPUs for each replica.
+                        description: GPUs for each pod.
                         maximum: 64
                         minimum: 1
                         type: integer

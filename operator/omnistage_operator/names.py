@@ -20,6 +20,16 @@ QUOTA_ANNOTATION = f"{GROUP}/quota"
 """On a Deployment whose pods a quota refuses: a digest of the namespace's quotas and their use."""
 LEADER_LABEL = f"{GROUP}/leader"
 """On the operator's pod that holds the Lease."""
+NODES_ANNOTATION = f"{GROUP}/nodes"
+"""On the leader of a replica that has several pods: how many."""
+GROUP_LABEL = f"{GROUP}/group"
+"""On all pods of such a replica: its leader's uid."""
+NODE_RANK_LABEL = f"{GROUP}/node-rank"
+FOLLOWER_LABEL = f"{GROUP}/follower"
+"""On a follower, in place of the stage's label."""
+LEADER_ANNOTATION = f"{GROUP}/leader-address"
+GROUP_GATE = f"{GROUP}/group"
+"""Keeps a leader from the scheduler until it is its group's turn."""
 STREAM_SECRET_KEY = "stream-secret"
 CONTROL_TOKEN_KEY = "control-token"
 
@@ -70,6 +80,10 @@ def layout_selector(pipeline: str, layout: str) -> str:
 def stage_labels(pipeline: str, stage: str) -> dict[str, str]:
     """What selects a stage's pods. The gateway's have the reserved name `gateway`."""
     return {PIPELINE_LABEL: pipeline_label(pipeline), STAGE_LABEL: stage}
+
+
+def follower_labels(pipeline: str, stage: str) -> dict[str, str]:
+    return {PIPELINE_LABEL: pipeline_label(pipeline), FOLLOWER_LABEL: stage}
 
 
 def inherited_labels(labels: Mapping[str, str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from omnistage.spec.base import GATEWAY, REVISION_LABEL, STAGE_LABEL
 from omnistage_operator.client.kinds import DEPLOYMENT, SERVICE, Kind, Object
-from omnistage_operator.names import GUESTS_ANNOTATION, LAYOUT_LABEL, STAGES_ANNOTATION
+from omnistage_operator.names import GUESTS_ANNOTATION, LAYOUT_LABEL, NODES_ANNOTATION, STAGES_ANNOTATION
 from omnistage_operator.scaling.bounds import bounds_of
 
 
@@ -38,6 +38,9 @@ class Observed:
     reports: Reports = field(default_factory=Reports)
     was_ready: bool = False
     now: datetime | None = None
+    followers: Sequence[Object] = ()
+    group_policies: Sequence[Object] = ()
+    """Both are owned by pods that lead a replica."""
 
     def all(self, kind: Kind) -> list[Object]:
         return [obj for obj in self.owned if obj["kind"] == kind.name]
@@ -59,6 +62,11 @@ class Observed:
         """Without those that are leaving."""
         pods = (pod for pod in self.pods if stage_of(pod) == stage and not has_ended(pod))
         return [pod for pod in pods if not is_leaving(pod)]
+
+    def with_followers(self, pods: Sequence[Object]) -> list[Object]:
+        followers = (pod for pod in self.followers if not is_leaving(pod) and not has_ended(pod))
+        led = [each for each in followers if any(is_controlled_by(each, p["metadata"]["uid"]) for p in pods)]
+        return [*pods, *led]
 
     def ready_pods(self, stage: str, revision: str | None = None) -> list[Object]:
         return [pod for pod in self.pods_of(stage) if is_ready(pod) and revision in (None, revision_of(pod))]
@@ -126,6 +134,10 @@ def selected_by(service: Object) -> tuple[str, str | None]:
 
 def replicas_of(deployment: Object) -> int:
     return int(deployment["spec"].get("replicas", 1))
+
+
+def nodes_of(template: Object) -> int:
+    return int(template["metadata"].get("annotations", {}).get(NODES_ANNOTATION, 1))
 
 
 def stages_needed_by(template: Object) -> list[str]:

@@ -17,6 +17,7 @@ from omnistage_operator.client.kinds import (
     CONFIG_MAP,
     HTTP_ROUTE,
     LIMIT_RANGE,
+    NETWORK_POLICY,
     OWNED,
     PIPELINE,
     POD,
@@ -26,6 +27,7 @@ from omnistage_operator.client.kinds import (
     Object,
     title_of,
 )
+from omnistage_operator.groups.keeper import GroupKeeper
 from omnistage_operator.images import Images
 from omnistage_operator.installation import Installation
 from omnistage_operator.names import pipeline_selector, secret_name
@@ -63,6 +65,7 @@ class Reconciler:
     def __init__(self, api: Api, images: Images, namespace: str, name: str) -> None:
         self._api, self._images, self._namespace, self._name = api, images, namespace, name
         self._applier = Applier(api)
+        self._groups = GroupKeeper(api)
         self.code_names: frozenset[str] = frozenset()
         """The user's ConfigMaps whose edits call for a pass."""
         self.fleet = Fleet()
@@ -77,11 +80,14 @@ class Reconciler:
         self.fleet, runtime = Fleet.of(observed), {}
         try:
             pipeline = _parse(document)
+            self._groups.wait_seconds = {stage.name: stage.rollout.wait_seconds for stage in pipeline.stages}
             if not is_switching(layout_for(pipeline), observed):
                 observed = self._converge(document, pipeline, observed, installation)
                 runtime = {"runtime": self._images.runtime_of(pipeline).manifest()}
         except Problem as problem:
             refusal = problem
+        group_refusal = self._groups.run(observed, lambda news: self._announce(document, news))
+        refusal = refusal or group_refusal
         status = status_of(document, observed, refusal, _now(), installation.trouble) | runtime
         self.status = status
         if status != document.get("status"):
@@ -90,7 +96,7 @@ class Reconciler:
                 self._announce(document, news)
         if refusal and refusal.reason != "InvalidSpec":
             return BLOCKED_SECONDS
-        return WAITING_SECONDS if _is_waiting(observed) else RESYNC_SECONDS
+        return WAITING_SECONDS if self._groups.is_waiting or _is_waiting(observed) else RESYNC_SECONDS
 
     def _observe(self, document: Object, installation: Installation, reports: Reports) -> Observed:
         # Owners before what they make, so that a pod made meanwhile is never of a template that we missed.
@@ -117,6 +123,8 @@ class Reconciler:
             reports=reports,
             was_ready=condition_of(document, "Ready").get("status") == "True",
             now=datetime.now(UTC),
+            followers=_made_by(pods, found[POD]),
+            group_policies=_made_by(pods, found[NETWORK_POLICY]),
         )
 
     def _converge(

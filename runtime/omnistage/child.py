@@ -26,8 +26,9 @@ class Child:
         *,
         name: str = "",
         stage: str = "",
+        is_follower: bool = False,
     ) -> None:
-        self.name, self.stage = name, stage
+        self.name, self.stage, self.is_follower = name, stage, is_follower
         self.status: dict[str, Any] = {"state": "starting"}
         self.since = monotonic()
         self.has_served = self.is_terminated = False

@@ -18,6 +18,7 @@ class Lifetime:
     def __init__(self, supervisor: int | None = None) -> None:
         """`supervisor` is the descriptor of a socket that carries a line of JSON at a time, both ways."""
         self.stopping = asyncio.Event()
+        self.is_signalled = False
         self._hurrying = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._socket = None if supervisor is None else socket.socket(fileno=supervisor)
@@ -55,7 +56,8 @@ class Lifetime:
             os.killpg(0, signal.SIGKILL)
 
     def _stop(self) -> None:
-        (self._hurrying if self.stopping.is_set() else self.stopping).set()
+        (self._hurrying if self.is_signalled else self.stopping).set()
+        self.is_signalled = True
 
     def _listen(self, supervisor: socket.socket) -> None:
         with suppress(OSError, RuntimeError):

@@ -141,7 +141,7 @@ def connect(role, args):
 
     with mock.patch.dict(os.environ), mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", False):
         arguments = AsyncEngineArgs.from_cli_args(parse(args))
-    add_connectors(arguments, role, SimpleNamespace(path=""))
+    add_connectors(arguments, role, "")
     return arguments.kv_transfer_config
 
 

@@ -43,7 +43,10 @@ def test_the_operator_may_write_what_it_owns_and_read_no_secret():
     rights = {
         (resource, verb) for rule in role["rules"] for resource in rule["resources"] for verb in rule["verbs"]
     }
-    assert {resource for resource, verb in rights if verb == "delete"} == {kind.plural for kind in OWNED}
+    assert {resource for resource, verb in rights if verb == "delete"} == {
+        "pods",
+        *(kind.plural for kind in OWNED),
+    }
     assert not {word for right in rights for word in right} & {"*", "escalate", "bind"}
     assert {verb for resource, verb in rights if resource == "secrets"} == {"create"}
 

@@ -62,6 +62,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # A stage with `nodes`: each of its Deployment's pods gets followers.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, patch, delete]
   # Default requests give way to a LimitRange, and a full quota is waited for.
   - apiGroups: [""]
     resources: [limitranges]

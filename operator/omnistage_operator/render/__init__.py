@@ -8,9 +8,10 @@ from omnistage_operator.installation import Installation
 from omnistage_operator.observed import Observed, revision_of
 from omnistage_operator.render.autoscaling import with_count
 from omnistage_operator.render.gateway import gateway_objects
+from omnistage_operator.render.groups import followers_budget
 from omnistage_operator.render.layout import held_services, is_held, layout_for, stage_services
 from omnistage_operator.render.network import network_policies
-from omnistage_operator.render.rollout import disruption_budget, with_strategy
+from omnistage_operator.render.rollout import disruption_budget, wanted_replicas, with_strategy
 from omnistage_operator.render.stage import stage_objects
 
 _USUAL = Installation()
@@ -37,7 +38,11 @@ def render(
         objects += stage_services(pipeline, mates, layout, revisions[host.name], observed)
         deployment, *autoscalers = with_count(pipeline, deployment, host, mates, observed, installation)
         deployment = with_strategy(deployment, host.rollout, is_held(deployment, held, layout), observed)
-        objects += [deployment, *autoscalers, disruption_budget(pipeline, host.name, host, observed)]
+        budget = disruption_budget(pipeline, host.name, host, observed)
+        objects += [deployment, *autoscalers, budget]
+        if host.nodes > 1:
+            replicas = wanted_replicas(deployment, observed)
+            objects.append(followers_budget(pipeline, host.name, host.nodes, replicas, budget))
 
     deployment, needed = gateway_objects(pipeline, layout, objects, observed, images, installation)
     deployment, *autoscalers = with_count(pipeline, deployment, pipeline.gateway, [], observed, installation)

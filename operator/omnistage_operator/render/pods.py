@@ -88,6 +88,10 @@ def from_secret(variable: str, secret: str, key: str) -> Object:
     return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
 
+def from_field(variable: str, path: str) -> Object:
+    return {"name": variable, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
 def _spread(pipeline: OmniPipeline, stage: str) -> Object:
     """A wish, never a demand: a GPU is too rare to pass over for being on the wrong node."""
     return {

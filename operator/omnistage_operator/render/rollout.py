@@ -46,7 +46,9 @@ def must_make_room(deployment: Object, wait_seconds: int, observed: Observed) ->
     if not is_none(live["spec"]["strategy"].get("rollingUpdate", {}).get("maxUnavailable", 0)):
         return True
     waits = [
-        condition_of(pod, "PodScheduled") for pod in pods if revision_of(pod) == revision and lacks_room(pod)
+        condition_of(pod, "PodScheduled")
+        for pod in observed.with_followers(pods)
+        if revision_of(pod) == revision and lacks_room(pod)
     ]
     waits += filter(None, [observed.quota_refusal(deployment)])
     return any(observed.seconds_since(wait.get("lastTransitionTime")) >= wait_seconds for wait in waits)
@@ -71,7 +73,7 @@ def disruption_budget(
     is_stuck = any(
         observed.seconds_since(pod["metadata"].get("creationTimestamp")) >= rollout.wait_seconds
         and any(problems_of(pod))
-        for pod in observed.pods_of(stage)
+        for pod in observed.with_followers(observed.pods_of(stage))
     )
     budget = fields.disruption_budget
     spec = {

@@ -27,12 +27,14 @@ from omnistage_operator.names import (
     secret_name,
 )
 from omnistage_operator.observed import Observed
+from omnistage_operator.render.groups import add_group, leader_metadata
 from omnistage_operator.render.objects import config_map, deployment, identity
 from omnistage_operator.render.pods import (
     CONFIG_FOLDER,
     LIVENESS_FAILURES,
     PROBE_SECONDS,
     USER_ID,
+    from_field,
     from_secret,
     pod_template,
 )
@@ -95,11 +97,15 @@ def stage_objects(
     if host.gpu:
         container["resources"] = {"limits": {host.gpu.resource: str(host.gpu.count)}}
         pod |= _placement(host.gpu)
+    if host.nodes > 1:
+        add_group(container, pod)
     fields = host.model_copy(update={"drain_seconds": max(stage.drain_seconds for stage in mates)})
     template = pod_template(pipeline, host.name, fields, config, images, installation, container, pod)
     template = with_defaults(template, container["name"], requests_of(mates), observed.limit_ranges)
     if guests := ",".join(stage.name for stage in mates[1:]):
         template = merge(template, {"metadata": {"annotations": {GUESTS_ANNOTATION: guests}}})
+    if host.nodes > 1:
+        template = merge(template, {"metadata": leader_metadata(host.nodes)})
     return deployment(pipeline, host.name, template), objects
 
 
@@ -149,6 +155,9 @@ def _env(pipeline: OmniPipeline, mates: Sequence[Stage]) -> list[Object]:
     env += [
         from_secret(name, secret.name, secret.key or "token") for name, secret in secrets.items() if secret
     ]
+    own = {variable.name for stage in mates for variable in stage.env}
+    addresses = {name for stage in mates for name in stage.source.address_variables}
+    env += [from_field(name, "status.podIP") for name in sorted(addresses - own)]
     return [*env, from_secret(SECRET_VARIABLE, secret_name(pipeline.name), STREAM_SECRET_KEY)]
 
 

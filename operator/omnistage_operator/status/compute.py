@@ -79,7 +79,7 @@ def _rows(deployment: Object, observed: Observed, provider_trouble: str) -> Iter
     has_old = len(observed.ready_pods(stage)) > len(observed.ready_pods(stage, revision))
     is_last_kept = has_old and replicas_of(deployment) == 1 and not strategy.get("maxUnavailable")
     # What is wrong with an old pod is no news once its replacement is on the way.
-    problem = pod_problem(deployment, updated, is_last_kept and stage != GATEWAY)
+    problem = pod_problem(deployment, observed.with_followers(updated), is_last_kept and stage != GATEWAY)
     problem = problem or eviction(
         [p for p in observed.pods if (stage_of(p), revision_of(p)) == (stage, revision)]
     )

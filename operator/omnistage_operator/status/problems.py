@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Literal
 
-from omnistage.spec.exits import ImageTooOld, ModelUnavailable
+from omnistage.spec.exits import GroupBroken, ImageTooOld, ModelUnavailable
 from omnistage_operator.client.kinds import Object
 from omnistage_operator.observed import condition_of, has_ended, is_leaving, is_ready, quota_refusal_of
 
@@ -56,12 +56,27 @@ def pod_problem(deployment: Object, pods: list[Object], is_last_kept: bool = Fal
     if failure.get("status") == "True":
         advice = "check the namespace's quota, LimitRange and Pod Security level"
         return Problem("PodRefused", f"its pods are refused ({_cause(failure)}); {advice}")
-    for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"]):
+    for pod in sorted(pods, key=lambda pod: (_ended_with_group(pod), pod["metadata"]["name"])):
         for problem in problems_of(pod):
             if is_last_kept and lacks_room(pod):
                 return Problem(problem.reason, f"{problem.message}. {_MAKE_ROOM}")
             return problem
     return None
+
+
+def _ended_with_group(pod: Object) -> bool:
+    """Then another pod of its replica has the cause."""
+    return any(
+        _last_exit(container).get("exitCode") == GroupBroken.exit_code
+        for container in pod.get("status", {}).get("containerStatuses", [])
+    )
+
+
+def _last_exit(container: Object) -> Object:
+    """It counts while the container starts again too, or the status would flap with each try."""
+    return (
+        container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated") or {}
+    )
 
 
 def eviction(pods: list[Object]) -> Problem | None:
@@ -107,10 +122,7 @@ def problems_of(pod: Object) -> Iterator[Problem]:
         if container.get("ready"):
             continue
         waiting = container.get("state", {}).get("waiting", {})
-        # The last exit counts while the container starts again too, or the status would flap with each try.
-        ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get(
-            "terminated"
-        )
+        ended = _last_exit(container)
         if waiting.get("reason") in _PULL_FAILURES:
             advice = "check its name and the pull secrets"
             yield Problem("ImagePullFailed", f"the image {container.get('image')} cannot be pulled; {advice}")

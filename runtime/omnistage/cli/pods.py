@@ -19,15 +19,18 @@ from omnistage.extras import MissingExtra
 from omnistage.lifetime import Lifetime
 from omnistage.spec.base import GATEWAY
 from omnistage.spec.configs import (
+    GROUP_PORT,
+    GROUP_VARIABLE,
     GRPC_PORT,
     HTTP_PORT,
+    NODE_RANK_VARIABLE,
     PUBLIC_PORT,
     SECRET_VARIABLE,
     STREAM_PORT,
     GatewayConfig,
     WorkerConfig,
 )
-from omnistage.spec.exits import Fatal, ImageTooOld
+from omnistage.spec.exits import Fatal, GroupBroken, ImageTooOld
 from omnistage.telemetry.logs import configure_logging
 from omnistage.telemetry.tracing import flush_traces, start_tracing
 from omnistage.transport.addresses import join_address
@@ -51,6 +54,12 @@ supervisor_option = click.option("--supervisor", type=int, hidden=True)
 @host_option
 @click.option("--port", default=HTTP_PORT, show_default=True, help="For probes.")
 @click.option("--stream-port", default=STREAM_PORT, show_default=True, help="For gateways and other stages.")
+@click.option("--group", envvar=GROUP_VARIABLE, default="", help="With `nodes`: a name for this replica.")
+@click.option("--node-rank", envvar=NODE_RANK_VARIABLE, default=0, help="With `nodes`: 0 for the leader.")
+@click.option("--group-port", default=GROUP_PORT, show_default=True, help="For a leader's followers.")
+@click.option(
+    "--leader-file", type=click.Path(path_type=Path), help="For a follower: it holds the leader's host:port."
+)
 @supervisor_option
 def worker(
     config: Path,
@@ -59,9 +68,15 @@ def worker(
     host: str | None,
     port: int,
     stream_port: int,
+    group: str,
+    node_rank: int,
+    group_port: int,
+    leader_file: Path | None,
     supervisor: int | None,
 ) -> None:
-    """Run one replica of a stage."""
+    """Run one replica of a stage, or one node of it."""
+    from omnistage.worker.follower import Follower
+    from omnistage.worker.group import GroupFollower, GroupLeader
     from omnistage.worker.process import Worker
 
     content = config.read_bytes()
@@ -73,8 +88,19 @@ def worker(
                 "a conductor or a caller needs --selector; outside a cluster, use `omnistage up`"
             )
         start_tracing(settings.pipeline, settings.stage.name)
-        process = Worker(settings, code, _credentials(settings), selector)
-        await process.run(lifetime, host or _any_host(), port, stream_port)
+        credentials, address, nodes = _credentials(settings), host or _any_host(), settings.stage.nodes
+        token = credentials.group_token(group)
+        if nodes == 1:
+            await Worker(settings, code, credentials, selector).run(lifetime, address, port, stream_port)
+        elif not node_rank:
+            leader = GroupLeader(nodes, token, address, group_port, lifetime)
+            process = Worker(settings, code, credentials, selector, leader)
+            await leader.while_whole(process.run(lifetime, address, port, stream_port))
+        elif leader_file:
+            follower = GroupFollower(nodes, node_rank, token, leader_file)
+            await Follower(settings, code, follower).run(lifetime, address, port)
+        else:
+            raise ValueError("a follower needs --leader-file; outside a cluster, use `omnistage up`")
 
     _run(main, supervisor)
 
@@ -160,7 +186,7 @@ def _run(main: Callable[[Lifetime], Coroutine[Any, Any, None]], supervisor: int 
         living.result()
     except BaseException as error:
         status = error.exit_code if isinstance(error, Fatal) else 1
-        if not isinstance(error, MissingExtra | ImageTooOld):
+        if not isinstance(error, MissingExtra | ImageTooOld | GroupBroken):
             traceback.print_exception(error)
         print(f"{type(error).__name__}: {' '.join(str(error).split())}", file=sys.stderr)
     sys.stdout.flush()

@@ -34,14 +34,13 @@ def share_gpus(
     shares: dict[tuple[str, int], list[str]] = {}
     given = 0
     for stage in asking:
-        assert stage.gpu
         if stage.colocate_with:
             continue
-        if stage.gpu.count > len(gpus):
-            raise ValueError(f"stage {stage.name!r} needs {stage.gpu.count} GPUs, and there are {len(gpus)}")
+        if (count := stage.replica_gpus) > len(gpus):
+            raise ValueError(f"stage {stage.name!r} needs {count} GPUs, and there are {len(gpus)}")
         for replica in range(stage.replicas):
-            shares[stage.name, replica] = [gpus[(given + i) % len(gpus)] for i in range(stage.gpu.count)]
-            given += stage.gpu.count
+            shares[stage.name, replica] = [gpus[(given + i) % len(gpus)] for i in range(count)]
+            given += count
     for stage in asking:
         for replica in range(stage.replicas if stage.colocate_with else 0):
             shares[stage.name, replica] = shares[str(stage.colocate_with), replica]

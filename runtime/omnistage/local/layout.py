@@ -1,8 +1,10 @@
 """The processes that stand in for a pipeline's pods."""
 
+import json
 import os
 import secrets
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 
 from omnistage.child import LOOPBACK, Child
@@ -11,6 +13,8 @@ from omnistage.local.gpus import VISIBLE, find_gpus, share_gpus
 from omnistage.spec.base import GATEWAY
 from omnistage.spec.configs import SECRET_VARIABLE, WORKER_ENVIRONMENT, GatewayConfig, WorkerConfig
 from omnistage.spec.pipeline import OmniPipeline
+from omnistage.transport.addresses import join_address, split_address
+from omnistage.transport.ports import reserve_port
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,26 @@ class Layout:
                     f"Stage {stage.name!r} has `replicas: 0`, so requests that need it will time out."
                 )
             for replica in range(stage.replicas):
-                devices = {VISIBLE: ",".join(shares.get((stage.name, replica), []))} if gpus else {}
                 name = _name(stage.name, replica, stage.replicas)
-                environment = WORKER_ENVIRONMENT | inherited | devices | own
-                children.append(
-                    Child([*arguments, "--stream-port=0"], environment, name=name, stage=stage.name)
-                )
+                share = shares.get((stage.name, replica), [])
+                group = self._group(name, config, own, share) if stage.nodes > 1 else []
+                each = len(share) // stage.nodes
+                for rank in range(stage.nodes):
+                    devices = {VISIBLE: ",".join(share[rank * each : (rank + 1) * each])} if gpus else {}
+                    children.append(
+                        Child(
+                            [
+                                *arguments,
+                                "--stream-port=0",
+                                *group,
+                                *([f"--node-rank={rank}"] if rank else []),
+                            ],
+                            WORKER_ENVIRONMENT | inherited | devices | own,
+                            name=f"{name}/{rank}" if rank else name,
+                            stage=stage.name,
+                            is_follower=rank > 0,
+                        )
+                    )
         count = max(1, pipeline.spec.gateway.replicas)
         arguments = [
             "gateway",
@@ -73,6 +91,15 @@ class Layout:
             for i in range(count)
         ]
         return children, notes
+
+    def _group(self, *identity: object) -> list[str]:
+        """The options by which a replica's nodes meet. They stay while an edit leaves the replica alone."""
+        name = sha256(json.dumps(identity).encode()).hexdigest()[:10]
+        file = self.folder / f"leader-{name}"
+        if not file.exists():
+            file.write_text(join_address(LOOPBACK, reserve_port(LOOPBACK)))
+        _, port = split_address(file.read_text())
+        return [f"--group={name}", f"--group-port={port}", f"--leader-file={file}"]
 
     def _written(self, name: str, config: WorkerConfig | GatewayConfig) -> str:
         """Named by its content, so that a process's arguments say all that it runs."""

@@ -174,7 +174,7 @@ class Supervisor:
             return
         endpoints: dict[str, list[str]] = {}
         replicas: Counter[str] = Counter()
-        for worker in (child for child in self.children if child.stage != GATEWAY):
+        for worker in (child for child in self.children if child.stage != GATEWAY and not child.is_follower):
             replicas[worker.stage] += 1
             if _is_ready(worker):
                 address = join_address(LOOPBACK, worker.status["streamPort"])

@@ -32,6 +32,10 @@ TOKENIZER_PATHS = ("/tokenize", "/detokenize")
 """The API's only routes outside /v1/, as in vLLM."""
 STREAM_PORT = 7000
 STREAM_PORT_NAME = "streams"
+GROUP_PORT = 7100
+"""Where a replica's followers join their leader."""
+GROUP_VARIABLE = "OMNISTAGE_GROUP"
+NODE_RANK_VARIABLE = "OMNISTAGE_NODE_RANK"
 SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
 """Holds what a pipeline's processes know each other by."""
 _MALLOC = ("hugetlb=1", f"mmap_threshold={32 << 20}", f"trim_threshold={64 << 20}")
@@ -47,7 +51,16 @@ GRPC_ADDRESS_VARIABLE = "OMNISTAGE_GRPC_ADDRESS"
 CONTROL_TOKEN_VARIABLE = "OMNISTAGE_CONTROL_TOKEN"
 API_KEYS_VARIABLE = "OMNISTAGE_API_KEYS_PATH"
 
-_WORKER_FIELDS = {"name", "calls", "params", "maxConcurrency", "stuckSeconds", "drainSeconds", *ENGINES}
+_WORKER_FIELDS = {
+    "name",
+    "nodes",
+    "calls",
+    "params",
+    "maxConcurrency",
+    "stuckSeconds",
+    "drainSeconds",
+    *ENGINES,
+}
 _MEMBER_FIELDS = {"name", "inputs", "output", "params", "routing", *ENGINES}
 _GATEWAY_FIELDS = {"drainSeconds", *map(to_camel, GatewaySettings.model_fields)}
 

@@ -134,6 +134,25 @@ class Source(Model):
         """The fields that it gets in a pod with GPUs. `mates[0]` is the pod's host."""
         return {}
 
+    @property
+    def spans_nodes(self) -> bool:
+        """It takes `nodes`, and reads `EngineContext.node`."""
+        return False
+
+    def on_nodes(self, stage: "Stage") -> dict[str, Any]:
+        """The fields that it gets in a replica of several pods."""
+        return {}
+
+    @property
+    def peer_ports(self) -> range:
+        """On which it moves tensors by itself, to or from the stages beside it that have some too."""
+        return range(0)
+
+    @property
+    def address_variables(self) -> tuple[str, ...]:
+        """Each is set to the pod's address."""
+        return ()
+
     def layout(self, stages: Sequence["Stage"]) -> Any:
         """What gives its tensors their meaning, as JSON. A request never mixes pods that differ in it."""
         return None

@@ -21,6 +21,12 @@ class ModelUnavailable(Fatal):
     exit_code = 69
 
 
+class GroupBroken(Fatal):
+    """The cause is in another pod of the replica."""
+
+    exit_code = 75
+
+
 class ImageTooOld(Fatal):
     exit_code = 78
 

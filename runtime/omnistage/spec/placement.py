@@ -1,4 +1,4 @@
-"""What follows from `colocateWith`, `gpu` and `autoscaling` for the stages that they touch."""
+"""What follows from `colocateWith`, `gpu`, `nodes` and `autoscaling` for the stages that they touch."""
 
 from omnistage.spec.stage import Stage
 
@@ -27,6 +27,8 @@ def _placed(stage: Stage, mates: list[Stage]) -> Stage:
         fields |= {key: value for key, value in host.manifest().items() if key in POD_FIELDS}
     if host.autoscaling:  # the count where nothing scales, as under `omnistage up`
         fields["replicas"] = max(1, host.autoscaling.min_replicas)
-    if host.gpu:
+    if stage.nodes > 1:
+        fields[stage.engine] |= stage.source.on_nodes(stage)
+    elif host.gpu:
         fields[stage.engine] |= stage.source.on_gpus(stage, mates)
     return Stage.model_validate(fields)

@@ -62,6 +62,8 @@ class _CommonFields(StageDefaults):
     """Defaults for a request's settings at this stage, such as `temperature` or `voice`."""
     colocate_with: StageName | None = None
     """Run in that stage's pod, on its GPUs, and scale with it."""
+    nodes: int = Field(default=1, ge=1, le=64)
+    """Pods in one replica, for a model that no one node holds. `gpu` and `resources` are for each pod."""
 
 
 if TYPE_CHECKING:
@@ -98,6 +100,11 @@ class Stage(_AllFields):
     @property
     def is_conductor(self) -> bool:
         return self.source.is_conductor
+
+    @property
+    def replica_gpus(self) -> int:
+        """In all pods of one replica."""
+        return self.nodes * self.gpu.count if self.gpu else 0
 
     def pod_mates(self, stages: Sequence[Self]) -> list[Self]:
         """This host, then the stages that run in its pod."""

@@ -32,6 +32,10 @@ class Credentials:
         """For what one gateway gives to a client, and any takes back."""
         return self._derive(b"signing", b"")
 
+    def group_token(self, group: str) -> str:
+        """What a follower shows its leader. It opens no other replica, and no stream."""
+        return self._derive(b"group", group.encode()).hex()
+
     def present(self, dealer: zmq.Socket[Any], address: str) -> None:
         if self.encrypt:
             dealer.curve_secretkey = self._curve_key(b"dialer")

@@ -11,40 +11,41 @@ from pathlib import Path
 from typing import Any
 
 from omnistage.discovery import Discovery
-from omnistage.engine import Engine
-from omnistage.engines import create_engine
-from omnistage.engines.context import EngineContext
 from omnistage.engines.torch_arrays import TorchArrays, open_device
 from omnistage.lifetime import Lifetime
 from omnistage.routing.router import Bounds, Router
-from omnistage.spec.configs import COMPILE_CACHE_VARIABLE, WorkerConfig
+from omnistage.spec.configs import WorkerConfig
 from omnistage.spec.fields.gateway import GatewaySettings
 from omnistage.transport.credentials import Credentials
 from omnistage.transport.devices import Device
 from omnistage.transport.dialer import Dialer
 from omnistage.transport.listener import Listener
 from omnistage.worker.calls import callees_of
-from omnistage.worker.compile_cache import CompileCache
 from omnistage.worker.compute_load import ComputeLoad
+from omnistage.worker.group import GroupLeader
+from omnistage.worker.loading import Loading
 from omnistage.worker.metrics import exposition
 from omnistage.worker.probes import serve_probes
-from omnistage.worker.rpc import invoke
 from omnistage.worker.service import Service
 from omnistage.worker.threads import in_thread
 
 logger = logging.getLogger(__name__)
-_CLOSE_SECONDS = 10
 
 
 class Worker:
     def __init__(
-        self, config: WorkerConfig, code: Path | None, credentials: Credentials, selector: str | None = None
+        self,
+        config: WorkerConfig,
+        code: Path | None,
+        credentials: Credentials,
+        selector: str | None = None,
+        group: GroupLeader | None = None,
     ) -> None:
         """`selector` finds the stages that it calls or conducts. Without one, `omnistage up` tells it."""
         self._config, self._code, self._credentials = config, code, credentials
         self._stage = config.stage
         self._compute_load = ComputeLoad()
-        self._engine: Engine | None = None
+        self._loading, self._group = Loading(config, code), group
         self._device: Device | None = None
         self._service: Service | None = None
         self._dialer = Dialer(credentials, self._stage.name)
@@ -65,17 +66,19 @@ class Worker:
 
         def report() -> None:
             lifetime.report(self._status() | ports | {"files": _imported_from(self._code, len(sys.modules))})
+            if self._group:
+                self._group.tell(self._status()["state"])
 
         ticking = asyncio.create_task(self._tick(report))
         discovering = self._discovery.start(lifetime) if self._discovery else asyncio.Future[None]()
         try:
             if not await lifetime.unless_stopped(self._set_up()):
                 return
-            assert self._engine
+            assert self._loading.engine
             with ExitStack() as sockets:
                 service = Service(
                     self._stage,
-                    self._engine,
+                    self._loading.engine,
                     self._dialer.dial,
                     compute_load=self._compute_load,
                     foreign=TorchArrays(),
@@ -99,24 +102,19 @@ class Worker:
             if self._router:
                 self._router.close()
             self._dialer.close()
-            await self._close()
+            await self._loading.close()
 
     async def _set_up(self) -> None:
-        store = os.environ.get(COMPILE_CACHE_VARIABLE)
-        cache = CompileCache(Path(store), self._config.pipeline, self._stage.name) if store else None
-        if cache:
-            await in_thread(cache.restore)
-        engine_context = EngineContext(self._code, self._config.members, self._config.parallelism)
-        self._engine = create_engine(self._stage, engine_context)
-        await invoke(self._engine.setup)
-        if cache:
-            await in_thread(cache.save)
-        if (wanted := self._engine.tensor_device) is not None:
+        engine = await self._loading.set_up(await self._group.gather() if self._group else None)
+        await self._loading.keep_compiled()
+        if (wanted := engine.tensor_device) is not None:
             self._device = await in_thread(lambda: open_device(wanted))
 
     async def _serve(self, service: Service, lifetime: Lifetime, discovering: asyncio.Future[None]) -> None:
         async def until_drained() -> None:
             await lifetime.stopping.wait()
+            if self._group:
+                self._group.tell("draining")
             if not await lifetime.drain(service.drain(), self._stage.drain_seconds):
                 logger.warning("stopping with %d requests unfinished", len(service.jobs))
 
@@ -137,19 +135,11 @@ class Worker:
                 await self._service.engine_survived()
             await asyncio.sleep(1)
 
-    async def _close(self) -> None:
-        if self._engine:
-            try:
-                async with asyncio.timeout(_CLOSE_SECONDS):
-                    await invoke(self._engine.close)
-            except Exception:
-                logger.exception("the engine did not close cleanly")
-
     def _status(self) -> dict[str, Any]:
         if self._service is None:
             return {
                 "state": "loading",
-                "activity": str(self._engine.activity) if self._engine else "",
+                "activity": self._loading.activity or (self._group.activity if self._group else ""),
             }
         if self._compute_load.seconds_stuck() > self._stage.stuck_seconds:
             return {"state": "stuck", "activity": f"no progress for over {self._stage.stuck_seconds} s"}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator
 
+from omnistage.engines.vllm.nodes.rules import flag_faults
 from omnistage.spec.descriptor import Source
 from omnistage.spec.faults import Fault, Path
 
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 
 MEMORY_FLAG = "gpu-memory-utilization"
 TENSOR_PARALLEL_FLAG = "tensor-parallel-size"
-PARALLEL_FLAGS = (TENSOR_PARALLEL_FLAG, "pipeline-parallel-size", "data-parallel-size")
+PIPELINE_PARALLEL_FLAG = "pipeline-parallel-size"
+PARALLEL_FLAGS = (TENSOR_PARALLEL_FLAG, PIPELINE_PARALLEL_FLAG, "data-parallel-size")
 USABLE_MEMORY = 0.9
 """Of a GPU's memory. The rest is for each process's CUDA context, which vLLM does not count."""
 _LEAST_MEMORY = 0.01
@@ -60,8 +62,14 @@ class SourceWithArgs(Source):
         left = USABLE_MEMORY - sum(filter(None, shares.values()))
         return {"args": self.args | {MEMORY_FLAG: round(left / len(silent), 3)}}
 
+    @property
+    def spans_nodes(self) -> bool:
+        return not self.is_conductor
+
     def layout(self, stages: Sequence["Stage"]) -> Any:
         sizes = [each.manifest() for each in self.parallelism(stages).values()]
+        if any(stage.source is self and stage.nodes > 1 for stage in stages):
+            sizes.append({PIPELINE_PARALLEL_FLAG: self.args.get(PIPELINE_PARALLEL_FLAG)})
         return [self.model, {flag: self.args.get(flag) for flag in TENSOR_FLAGS}, *sizes]
 
     @classmethod
@@ -70,6 +78,9 @@ class SourceWithArgs(Source):
             at: Path = ("spec", "stages", index, "gpu")
             if (source := cls.of(stage)) and not source.is_conductor:
                 yield from source._count_faults(stage, at)
+                if stage.nodes > 1:
+                    args = ("spec", "stages", index, stage.engine, "args")
+                    yield from flag_faults(source.args, stage.nodes, gpus_used(source.args), args)
             if stage.gpu and not stage.colocate_with and len(mates := stage.pod_mates(pipeline.stages)) > 1:
                 shares = _memory_shares(mates)
                 # A pod may hold both engines. That of its first stage speaks for all.
@@ -82,9 +93,10 @@ class SourceWithArgs(Source):
             return
         # A guest may use some of its host's GPUs.
         has_other_uses = stage.colocate_with or flags.keys() & self.other_parallel_flags
-        if used > stage.gpu.count or (used < stage.gpu.count and not has_other_uses):
+        if used > stage.replica_gpus or (used < stage.replica_gpus and not has_other_uses):
             given = " and ".join(f"{flag} {flags[flag]}" for flag in PARALLEL_FLAGS if flag in flags)
             message = f"with {given} the model uses {used} of them, but gpu.count is {stage.gpu.count}"
+            message += f" on each of {stage.nodes} nodes" if stage.nodes > 1 else ""
             yield Fault((*at, "count"), f"the GPUs do not add up: {message}; make the two agree")
 
 

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from omnistage.engines.vllm.args import PARALLEL_FLAGS, TENSOR_PARALLEL_FLAG, Flags, SourceWithArgs
+from omnistage.engines.vllm.args import (
+    PARALLEL_FLAGS,
+    PIPELINE_PARALLEL_FLAG,
+    TENSOR_PARALLEL_FLAG,
+    Flags,
+    SourceWithArgs,
+)
+from omnistage.engines.vllm.disaggregation.connectors import NIXL_HOST_VARIABLE, NIXL_PORTS, uses_nixl
 from omnistage.spec.faults import Fault
 
 if TYPE_CHECKING:
@@ -50,8 +57,9 @@ class VllmSource(SourceWithArgs):
 
     def create(self, stage: "Stage", context: "EngineContext") -> "Engine":
         from omnistage.engines.vllm.engine import VllmEngine
+        from omnistage.engines.vllm.nodes.follower import VllmFollower
 
-        return VllmEngine(self)
+        return (VllmFollower if context.node and context.node.rank else VllmEngine)(self, context.node)
 
     def preflight(
         self, stage: "Stage", pipeline: "OmniPipeline", surroundings: "Surroundings"
@@ -85,6 +93,24 @@ class VllmSource(SourceWithArgs):
         if stage is mates[0] and stage.gpu and stage.gpu.count > 1 and not self.args.keys() & PARALLEL_FLAGS:
             fields["args"] = fields.get("args", self.args) | {TENSOR_PARALLEL_FLAG: stage.gpu.count}
         return fields
+
+    def on_nodes(self, stage: "Stage") -> dict[str, Any]:
+        """Tensors are split within a node, and layers between nodes, whose links are slower."""
+        sizes = {
+            TENSOR_PARALLEL_FLAG: stage.gpu.count if stage.gpu else 1,
+            PIPELINE_PARALLEL_FLAG: stage.nodes,
+        }
+        if uses_nixl(self.args):  # which reads no cache that is split by layers
+            sizes = {TENSOR_PARALLEL_FLAG: stage.replica_gpus or stage.nodes}
+        return {} if self.args.keys() & PARALLEL_FLAGS else {"args": self.args | sizes}
+
+    @property
+    def peer_ports(self) -> range:
+        return NIXL_PORTS if uses_nixl(self.args) else range(0)
+
+    @property
+    def address_variables(self) -> tuple[str, ...]:
+        return (NIXL_HOST_VARIABLE,) if uses_nixl(self.args) else ()
 
     @property
     def weights(self) -> Any:

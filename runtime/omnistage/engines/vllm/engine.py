@@ -6,28 +6,50 @@ import multiprocessing
 import threading
 import time
 from argparse import Namespace
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from omnistage.chunks import Chunk
 from omnistage.engine import Engine, Request, RequestError, rpc
+from omnistage.engines.context import Node
 from omnistage.engines.vllm.admin.ranks import Ranks
 from omnistage.engines.vllm.chat.resume import is_restorable
 from omnistage.engines.vllm.descriptor import VllmSource
+from omnistage.engines.vllm.disaggregation.connectors import uses_nixl
 from omnistage.engines.vllm.disaggregation.ipc import IpcServer
+from omnistage.engines.vllm.disaggregation.nixl import prepare_nixl
 from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import SetupError, one_line
+from omnistage.engines.vllm.nodes.executor import NodeExecutor, prepare_node
 from omnistage.engines.vllm.pil_processors import allow_pil_processors
 from omnistage.engines.vllm.versions import check_version
+from omnistage.transport.addresses import join_address
 
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
 
+    from omnistage.engines.vllm.adapters import Adapters
     from omnistage.engines.vllm.loaded import Loaded
 
 STOP_SECONDS = 5
+Result = TypeVar("Result")
+
+
+async def off_loop(load: Callable[[], Result]) -> Result:
+    loaded: Future[Result] = Future()
+    loaded.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            loaded.set_result(load())
+        except BaseException as error:
+            loaded.set_exception(error if isinstance(error, Exception) else SetupError(repr(error)))
+
+    # Not the loop's executor, whose threads hold up the process's exit until a download is done.
+    threading.Thread(target=run, name="vllm-load", daemon=True).start()
+    return await asyncio.wrap_future(loaded)
 
 
 class VllmEngine(Engine):
@@ -36,26 +58,21 @@ class VllmEngine(Engine):
     _ipc: IpcServer | None = None
     _ranks: Ranks
 
-    def __init__(self, source: VllmSource) -> None:
-        self._source = source
+    def __init__(self, source: VllmSource, node: Node | None = None) -> None:
+        self._source, self._node = source, node
+        self._executor = NodeExecutor(node) if node else None
+        self._ipc_address = join_address(node.leader, node.ports.connectors) if node else None
         self._closed = threading.Event()
         self._spawning = threading.Lock()
 
     async def setup(self) -> None:
-        self._ipc = IpcServer() if self._source.role else None
-        loaded: Future[Loaded] = Future()
-        loaded.set_running_or_notify_cancel()
-
-        def load() -> None:
-            try:
-                loaded.set_result(self._load())
-            except BaseException as error:
-                loaded.set_exception(error if isinstance(error, Exception) else SetupError(repr(error)))
-
-        # Not the loop's executor, whose threads hold up the process's exit until a download is done.
-        threading.Thread(target=load, name="vllm-load", daemon=True).start()
-        self._loaded = await asyncio.wrap_future(loaded)
+        self._ipc = IpcServer(self._ipc_address) if self._source.role else None
+        self._loaded = await off_loop(self._load)
         self.activity = f"warming up {self._source.model}"
+        assert self.client
+        config = self.client.vllm_config
+        if config.parallel_config.pipeline_parallel_size > 1 and config.device_config.device_type == "cpu":
+            await self.client.collective_rpc("allocate_intermediate_tensors")
         await self._loaded.adapters.load(self.client)
         await self._loaded.task.warm_up()
         self.activity = ""
@@ -127,6 +144,8 @@ class VllmEngine(Engine):
     async def check_health(self) -> None:
         if self.client is not None and self.client.errored:
             raise RuntimeError(f"vLLM's engine for {self._source.model} has died; its log says why")
+        if self._executor:
+            self._executor.check_health()
 
     async def close(self) -> None:
         self._closed.set()
@@ -144,7 +163,21 @@ class VllmEngine(Engine):
         return self._loaded
 
     def _load(self) -> "Loaded":
+        with self._starting() as (flags, adapters):
+            from omnistage.engines.vllm.loaded import assemble
+
+            client = self._start(*self._configure(flags))
+            self.max_concurrency = client.vllm_config.scheduler_config.max_num_seqs
+            return assemble(self._source, client, flags, adapters, self._ipc)
+
+    @contextmanager
+    def _starting(self) -> Iterator[tuple[Namespace, "Adapters"]]:
+        """Imports vLLM and reads the flags. What fails inside becomes a `SetupError`."""
         model = self._source.model
+        if self._node:
+            prepare_node(self._node)
+        if uses_nixl(self._source.args):
+            prepare_nixl()
         prepare_process()
         self.activity = f"looking for {model}"
         from omnistage.engines.model_cache import share_safely
@@ -164,39 +197,40 @@ class VllmEngine(Engine):
         try:
             from omnistage.engines.vllm.adapters import Adapters
             from omnistage.engines.vllm.flags import parse_flags
-            from omnistage.engines.vllm.loaded import assemble
 
             adapters = Adapters(self._source.adapters, flags := parse_flags(self._source))
             adapters.set_flags(flags, self._source.args)
-            client = self._start(flags)
-            self.max_concurrency = client.vllm_config.scheduler_config.max_num_seqs
-            return assemble(self._source, client, flags, adapters, self._ipc)
+            yield flags, adapters
         except SetupError:
             raise
         except Exception as error:
             note = f" ({unsupported})" if unsupported else ""
             raise SetupError(f"vLLM cannot start {model!r}: {one_line(error)}{note}") from error
 
-    def _start(self, flags: Namespace) -> "EngineClient":
+    def _configure(self, flags: Namespace) -> tuple[Any, Any]:
+        """The engine's arguments and its configuration. A node's part of the executor is then under way."""
         from vllm.engine.arg_utils import AsyncEngineArgs
         from vllm.platforms import current_platform
         from vllm.usage.usage_lib import UsageContext
-        from vllm.v1.engine.async_llm import AsyncLLM
 
         from omnistage.engines.vllm.disaggregation.transfer_config import add_connectors
 
         model = self._source.model
         if current_platform.is_cpu():
             ranks = flags.tensor_parallel_size * flags.pipeline_parallel_size * flags.data_parallel_size
-            prepare_cpu(ranks, eager=flags.enforce_eager)
+            prepare_cpu(ranks // self._node.count if self._node else ranks, eager=flags.enforce_eager)
         if self._source.task == "embedding" and flags.runner == "auto":
             flags.runner = "pooling"
         self.activity = f"reading the configuration of {model}"
+        if self._executor:
+            vars(flags).update(self._executor.arguments(flags.distributed_executor_backend))
         arguments = AsyncEngineArgs.from_cli_args(flags)
         self._ranks = Ranks(arguments)
-        if self._source.role and self._ipc:
-            add_connectors(arguments, self._source.role, self._ipc)
-        config = arguments.create_engine_config(usage_context=UsageContext.OPENAI_API_SERVER)
+        if self._source.role:
+            path = self._ipc.path if self._ipc else str(self._ipc_address)  # a follower has its leader's
+            add_connectors(arguments, self._source.role, path)
+        is_follower = bool(self._node and self._node.rank)
+        config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER, headless=is_follower)
         listens = config.model_config._model_info.supports_transcription
         if self._source.task == "transcription" and not listens:
             raise SetupError(f"{model!r} cannot transcribe: name a speech model, or remove `vllm.task`")
@@ -207,6 +241,14 @@ class VllmEngine(Engine):
         if self._source.role == "encode" and not config.model_config.is_multimodal_model:
             raise SetupError(f"{model!r} cannot see pictures: it has no use for a stage with `role: encode`")
         self.activity = f"loading {model}"
+        if self._executor:
+            self._executor.start(config)
+        return arguments, config
+
+    def _start(self, arguments: Any, config: Any) -> "EngineClient":
+        from vllm.usage.usage_lib import UsageContext
+        from vllm.v1.engine.async_llm import AsyncLLM
+
         with self._spawning:
             if self._closed.is_set():
                 raise SetupError("the engine was closed while it loaded")
@@ -234,3 +276,5 @@ class VllmEngine(Engine):
             client.shutdown(timeout=STOP_SECONDS)
             del client
             gc.collect()
+        if self._executor:
+            self._executor.close()

@@ -24,7 +24,7 @@ def prepare_process() -> None:
         VLLM_NO_USAGE_STATS="1",
         DO_NOT_TRACK="1",
         HF_HUB_DISABLE_TELEMETRY="1",
-        # An engine's processes all live in one pod. Unset, vLLM looks for the route to a public address.
+        # Without `nodes`, an engine lives in one pod. Unset, vLLM looks for the route to a public address.
         VLLM_HOST_IP="127.0.0.1",
         GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
         # The worker has threads, which a fork would not survive.

@@ -12,6 +12,7 @@ from vllm.exceptions import VLLMError
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from omnistage.engines.vllm.descriptor import VllmSource
+from omnistage.engines.vllm.disaggregation.connectors import with_kv_role
 from omnistage.engines.vllm.faults import SetupError, one_line
 
 TEMPLATE_FLAGS = {"chat_template", "chat_template_content_format", "default_chat_template_kwargs"}
@@ -24,7 +25,8 @@ def parse_flags(source: VllmSource) -> argparse.Namespace:
     parser = make_arg_parser(FlexibleArgumentParser())
     parser.error = _refuse
     actions: dict[str, argparse.Action] = parser._option_string_actions
-    words = [word for flag, value in source.args.items() for word in _words(flag, value, actions)]
+    args = with_kv_role(source.args, source.role)
+    words = [word for flag, value in args.items() for word in _words(flag, value, actions)]
     flags: argparse.Namespace = parser.parse_args([f"--model={source.model}", *words])
     try:
         validate_parsed_serve_args(flags)

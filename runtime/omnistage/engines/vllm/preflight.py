@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from omnistage.engines.vllm.args import TENSOR_FLAGS
+from omnistage.engines.vllm.args import PARALLEL_FLAGS, PIPELINE_PARALLEL_FLAG, TENSOR_FLAGS
 from omnistage.engines.vllm.descriptor import VllmSource
 from omnistage.engines.vllm.settings import CHAT, TRANSCRIPTION
 from omnistage.sampling import EMBEDDING_SETTINGS
@@ -19,6 +19,7 @@ from omnistage.spec.stage import Stage
 _SETTINGS = {"chat": CHAT, "transcription": TRANSCRIPTION, "embedding": EMBEDDING_SETTINGS}
 _INSTEAD = {"lora-modules": "use `vllm.adapters`", "served-model-name": "use `servedModelNames`"}
 _NOT_WITH_A_ROLE = ("data-parallel-size", "ec-transfer-config", "kv-offloading-size")
+_SAME_CACHE = (*TENSOR_FLAGS, PIPELINE_PARALLEL_FLAG)
 _NOT_WITH_OUR_CONNECTOR = ("decode-context-parallel-size", "prefill-context-parallel-size")
 
 
@@ -85,8 +86,10 @@ def _split_faults(source: VllmSource, stage: Stage, pipeline: OmniPipeline) -> I
             yield Fault(("vllm", "args", flag), "a stage with a `role` cannot have it")
     for helper in (each for each in pipeline.stages if each.name in stage.inputs):
         if (theirs := VllmSource.of(helper)) and theirs.role == "prefill":
-            for flag in TENSOR_FLAGS if "kv-transfer-config" not in source.args else ("revision",):
+            for flag in _SAME_CACHE if "kv-transfer-config" not in source.args else ("revision",):
                 ours, other = source.args.get(flag), theirs.args.get(flag)
+                if flag in PARALLEL_FLAGS and max(stage.nodes, helper.nodes) > 1:
+                    ours, other = ours or 1, other or 1
                 if str(ours) != str(other):  # one that is unset may come to the same by default
                     is_doubt = flag != "revision" and None in (ours, other)
                     what = "that it is" if is_doubt else "it must be"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from omnistage.engines.vllm.args import PARALLEL_FLAGS, Flags, SourceWithArgs
+from omnistage.engines.vllm.args import PARALLEL_FLAGS, TENSOR_PARALLEL_FLAG, Flags, SourceWithArgs
 from omnistage.engines.vllm_omni.config.rules import CONDUCTOR, member_faults
 from omnistage.spec.descriptor import Parallelism
 from omnistage.spec.faults import Fault
@@ -54,8 +54,11 @@ class VllmOmniSource(SourceWithArgs):
 
     def create(self, stage: "Stage", context: "EngineContext") -> "Engine":
         from omnistage.engines.vllm_omni.orchestrator.conductor import Conductor
+        from omnistage.engines.vllm_omni.stage.follower import MemberFollower
         from omnistage.engines.vllm_omni.stage.member import Member
 
+        if context.node and context.node.rank:
+            return MemberFollower(stage, context)
         return Conductor(stage, context) if self.is_conductor else Member(stage, context)
 
     def preflight(
@@ -115,9 +118,14 @@ class VllmOmniSource(SourceWithArgs):
             assert source
             flags = (*PARALLEL_FLAGS, *self.other_parallel_flags)
             args = {flag: source.args[flag] for flag in flags if flag in source.args}
-            gpus = member.gpu.count if member.gpu and not member.colocate_with else None
+            gpus = member.replica_gpus if member.gpu and not member.colocate_with else None
             found[source.stage] = Parallelism(gpus=gpus, args=args)
         return found if any(each.args or (each.gpus or 1) > 1 for each in found.values()) else {}
+
+    def on_nodes(self, stage: "Stage") -> dict[str, Any]:
+        """Few of its models can be split by layers."""
+        size = {TENSOR_PARALLEL_FLAG: stage.replica_gpus or stage.nodes}
+        return {} if self.args.keys() & PARALLEL_FLAGS else {"args": self.args | size}
 
     def environment(self, stage: "Stage") -> dict[str, str]:
         """A conductor may have its members' image, whose vLLM is built for GPUs."""

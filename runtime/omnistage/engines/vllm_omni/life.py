@@ -16,6 +16,7 @@ from omnistage.engines.model_cache import share_safely
 from omnistage.engines.vllm.descriptor import VllmSource
 from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import ModelError, SetupError, one_line
+from omnistage.engines.vllm.nodes.executor import NodeExecutor, prepare_node
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.engines.vllm_omni.pin import check_versions, installed_vllm
 from omnistage.extras import check_extra
@@ -33,6 +34,7 @@ class OmniEngine(Engine):
         assert source
         self.source, self._parallelism = source, engine_context.parallelism
         self.folder = Path(tempfile.mkdtemp(prefix="omnistage-"))
+        self.executor = NodeExecutor(engine_context.node) if engine_context.node else None
 
     async def load(self, stages: Sequence[Stage], start: "Callable[[Deployment], Loaded]") -> Loaded:
         loaded: Future[Loaded] = Future()
@@ -55,13 +57,21 @@ class OmniEngine(Engine):
         self.activity = ""
         return result
 
+    async def check_health(self) -> None:
+        if self.executor:
+            self.executor.check_health()
+
     async def close(self) -> None:
+        if self.executor:
+            await asyncio.to_thread(self.executor.close)
         for process in multiprocessing.active_children():
             process.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _deploy(self, stages: Sequence[Stage]) -> "Deployment":
         self.activity = f"looking for {self.source.model}"
+        if self.executor:
+            prepare_node(self.executor.node)
         prepare(self.source.model)
         self.activity = "importing vLLM-Omni"
         from omnistage.engines.vllm_omni.config.deploy import deploy

@@ -32,10 +32,10 @@ class EnvVar(Model):
 
 
 class Gpu(Model):
-    """The GPUs that each replica gets."""
+    """The GPUs that each pod gets."""
 
     count: int = Field(default=1, ge=1, le=64)
-    """GPUs for each replica."""
+    """GPUs for each pod."""
     resource: str = Field(default="nvidia.com/gpu", pattern=r"^[a-z0-9.-]+/[\w.-]+$", max_length=253)
     """The resource that the device plugin offers, such as `nvidia.com/mig-1g.10gb` or `amd.com/gpu`."""
     node_selector: dict[str, str] = Field(default_factory=dict)

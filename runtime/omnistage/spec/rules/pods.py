@@ -19,6 +19,8 @@ def pod_faults(pipeline: OmniPipeline) -> Iterator[Fault]:
     for index, (written, stage) in enumerate(zip(spec.stages, pipeline.stages, strict=False)):
         at: Path = ("spec", "stages", index)
         yield from _count_faults(written, at)
+        if stage.nodes > 1:
+            yield from _node_faults(stage, pipeline, (*at, "nodes"))
         if stage.colocate_with:
             yield from _guest_faults(written, stage, pipeline, at)
             continue
@@ -37,6 +39,15 @@ def _count_faults(fields: StageDefaults | Gateway, at: Path) -> Iterator[Fault]:
     for place, trigger in enumerate(scaling.triggers):
         if not isinstance(trigger.get("type"), str) or not isinstance(trigger.get("metadata"), dict):
             yield Fault((*at, "autoscaling", "triggers", place), "a trigger needs a `type` and `metadata`")
+
+
+def _node_faults(stage: Stage, pipeline: OmniPipeline, at: Path) -> Iterator[Fault]:
+    if not stage.source.spans_nodes:
+        yield Fault(at, "this stage runs in one pod; for more of it, set `replicas`")
+    elif stage.colocate_with or len(stage.pod_mates(pipeline.stages)) > 1:
+        yield Fault(at, "a replica of several pods shares none with another stage; remove `colocateWith`")
+    elif pipeline.spec.encryption:
+        yield Fault(at, "an engine's ranks talk in the clear, which `encryption: true` forbids; remove one")
 
 
 def _guest_faults(written: Stage, guest: Stage, pipeline: OmniPipeline, at: Path) -> Iterator[Fault]:

@@ -21,14 +21,27 @@ def fetch_checkpoint(path: str, flags: Namespace) -> Path:
     if Path(path).is_dir():
         return Path(path).resolve()
     try:
-        wanted = ["*.safetensors", "*.json"]
-        options = {"token": flags.hf_token, "cache_dir": flags.download_dir}
-        return Path(snapshot_download(path, allow_patterns=wanted, ignore_patterns=["*/*"], **options))
+        return download_checkpoint(path, None, flags.hf_token, flags.download_dir)
     except (httpx.HTTPError, OSError, ValueError) as error:
         raise RequestError(
             f"{path!r} is no folder here, and Hugging Face does not give it ({type(error).__name__})",
             param="path",
         ) from None
+
+
+def download_checkpoint(name: str, revision: str | None, token: str | bool | None, cache: str | None) -> Path:
+    """The folder is named after the revision."""
+    wanted, nested = ["*.safetensors", "*.json"], ["*/*"]
+    return Path(
+        snapshot_download(
+            name,
+            revision=revision,
+            token=token,
+            cache_dir=cache,
+            allow_patterns=wanted,
+            ignore_patterns=nested,
+        )
+    )
 
 
 def check_fit(folder: Path, flags: Namespace) -> None:

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,6 +15,7 @@ import psutil
 import torch
 
 from omnistage.engines.model_cache import share_safely
+from omnistage.engines.vllm.admin.checkpoints import download_checkpoint
 from omnistage.engines.vllm.admin.ranks import EXTENSION, WORKER
 from omnistage.engines.vllm.faults import one_line
 from omnistage.engines.vllm.pil_processors import allow_pil_processors
@@ -32,6 +34,21 @@ class RankMethods(_Own):  # type: ignore[misc]
             return json.dumps({"rank": self.rank, "result": result}, allow_nan=False)
         except Exception as error:
             return json.dumps({"rank": self.rank, "error": f"{type(error).__name__}: {one_line(error)}"})
+
+    def allocate_intermediate_tensors(self) -> None:
+        """For the layers before this rank's. vLLM does it in a trial run, which an eager CPU rank skips."""
+        runner = self.model_runner
+        if runner.intermediate_tensors is None:
+            runner.intermediate_tensors = self.get_model().make_empty_intermediate_tensors(
+                batch_size=runner.max_num_tokens, dtype=self.model_config.dtype, device=self.device
+            )
+
+    def find_checkpoint(self, name: str, folder: str, revision: str | None) -> None:
+        """A follower may have another disk than its leader, which found `name` in `folder`."""
+        if revision:
+            download_checkpoint(name, revision, self.model_config.hf_token, self.load_config.download_dir)
+        if not any(Path(folder).glob("*.safetensors")):
+            raise FileNotFoundError(f"{folder} holds no .safetensors file")
 
     def load_checkpoint(self, path: str | None) -> None:
         from vllm.model_executor.layers.vocab_parallel_embedding import (

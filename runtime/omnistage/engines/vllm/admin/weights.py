@@ -56,9 +56,24 @@ class Weights:
             raise RequestError("path is a checkpoint's folder or a Hugging Face name", param="path")
         folder = await asyncio.to_thread(fetch_checkpoint, path, self._flags)
         await asyncio.to_thread(check_fit, folder, self._flags)
+        await self._check_other_nodes(path, folder)
         self.name, self._folder, self._stale = path, folder, True
         if not self.sleep_level:
             await self._load()
+
+    async def _check_other_nodes(self, path: str, folder: Path) -> None:
+        """Before any rank loads it, or the model would be part old and part new."""
+        parallel = self._client.vllm_config.parallel_config
+        if parallel.nnodes == 1 and not parallel.use_ray:
+            return
+        revision = None if await asyncio.to_thread(Path(path).is_dir) else folder.name
+        for answer in await call_ranks(self._client, "find_checkpoint", path, str(folder), revision):
+            if "error" in answer:
+                raise RequestError(
+                    f"rank {answer['rank']} cannot read {path!r} ({answer['error']}): "
+                    "put it on a volume that every node mounts",
+                    param="path",
+                )
 
     async def _load(self) -> None:
         path = str(self._folder) if self._folder else None

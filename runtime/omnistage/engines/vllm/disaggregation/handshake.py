@@ -1,14 +1,16 @@
-"""A connector's end of the worker's local socket: it says who it is, and raw bytes follow."""
+"""A connector's end of the worker's socket: it says who it is, and raw bytes follow."""
 
 import socket
 import struct
 
 from msgspec import Struct, json
 
+from omnistage.transport.addresses import split_address
+
 LENGTH = struct.Struct("!H")
 BUFFER_BYTES = 4 << 20
 IPC = "ipc"
-"""The key of the socket's path in a connector's extra config."""
+"""The key in a connector's extra config of the socket's path, or with `nodes` of its `host:port`."""
 
 
 class Handshake(Struct):
@@ -22,12 +24,27 @@ class Handshake(Struct):
     shape: tuple[int, ...] = ()
 
 
+def open_socket(path: str) -> tuple[socket.socket, str | tuple[str, int]]:
+    """And the address to bind or connect it to."""
+    if path.startswith("/"):
+        return socket.socket(socket.AF_UNIX), path
+    host, port = split_address(path)
+    return socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET), (host, port)
+
+
+def widen(line: socket.socket) -> None:
+    if line.family == socket.AF_UNIX:
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+    else:  # TCP sizes its own buffers
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
 def call(path: str, handshake: Handshake) -> socket.socket:
     """It has no time-out: the worker hangs up when the request ends, and a request has a deadline."""
-    line = socket.socket(socket.AF_UNIX)
+    line, address = open_socket(path)
     try:
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
-        line.connect(path)
+        widen(line)
+        line.connect(address)
         line.sendall(LENGTH.pack(len(text := json.encode(handshake))) + text)
     except OSError:
         line.close()

@@ -1,4 +1,4 @@
-"""The local socket on which a worker and the connectors in vLLM's processes pass each other bytes."""
+"""The socket on which a worker and the connectors in vLLM's processes pass each other bytes."""
 
 import asyncio
 import secrets
@@ -14,7 +14,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from omnistage.engines.vllm.disaggregation.handshake import BUFFER_BYTES, LENGTH, Handshake, receive_into
+from omnistage.engines.vllm.disaggregation.handshake import (
+    LENGTH,
+    Handshake,
+    open_socket,
+    receive_into,
+    widen,
+)
 
 HANDSHAKE_SECONDS = 60
 
@@ -27,7 +33,7 @@ class Line:
     def __init__(self, line: socket.socket) -> None:
         self._socket, self._thread = line, ThreadPoolExecutor(1, "line")
         line.setblocking(True)
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+        widen(line)
 
     async def receive(self, *shape: int) -> NDArray[np.uint8]:
         array = np.empty(shape, np.uint8)
@@ -70,12 +76,14 @@ class Calls:
 
 
 class IpcServer:
-    def __init__(self) -> None:
+    def __init__(self, address: str | None = None) -> None:
+        """With an `address`, other nodes can call. Without a request's `transfer_id` they get nothing."""
         self._folder = tempfile.mkdtemp(prefix="omnistage-")  # which only this user can enter
-        self.path = f"{self._folder}/ipc"
-        self._socket = socket.socket(socket.AF_UNIX)
+        self.path = address or f"{self._folder}/ipc"
+        self._socket, name = open_socket(self.path)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._socket.setblocking(False)
-        self._socket.bind(self.path)
+        self._socket.bind(name)
         self._socket.listen(socket.SOMAXCONN)
         self._expected: dict[str, Calls] = {}
         self._greeters: set[asyncio.Task[None]] = set()

@@ -21,8 +21,8 @@ class Mismatch(Exception):
     pass
 
 
-def add_connectors(arguments: Any, role: str, ipc: IpcServer) -> None:
-    extra = {IPC: ipc.path}
+def add_connectors(arguments: Any, role: str, ipc_path: str) -> None:
+    extra = {IPC: ipc_path}
     if arguments.data_parallel_size > 1:
         raise SetupError("a stage with a `role` takes no `data-parallel-size`: give it more `replicas`")
     if arguments.ec_transfer_config is not None:

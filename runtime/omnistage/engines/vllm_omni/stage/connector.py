@@ -104,6 +104,7 @@ def _dial(address: str) -> "zmq.Socket[bytes]":
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
     socket.setsockopt(zmq.LINGER, 0)
     socket.setsockopt(zmq.SNDTIMEO, _SEND_MILLISECONDS)
+    socket.setsockopt(zmq.IPV6, "[" in address)
     socket.connect(address)
     return socket
 

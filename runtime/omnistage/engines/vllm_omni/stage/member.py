@@ -28,7 +28,7 @@ class Member(OmniEngine):
     def __init__(self, stage: Stage, engine_context: EngineContext) -> None:
         super().__init__(stage, engine_context)
         self._stage = stage
-        self._ipc = IpcServer(self.folder)
+        self._ipc = IpcServer(self.folder, engine_context.node)
         self._backlog = Backlog()
         self._stage_requests: dict[str, StageRequest] = {}
         self._relays: list[asyncio.Task[None]] = []
@@ -59,6 +59,7 @@ class Member(OmniEngine):
         return await self._engine.call_ranks(method, args, {} if kwargs is None else kwargs)
 
     async def check_health(self) -> None:
+        await super().check_health()
         for relay in self._relays:
             if relay.done():
                 raise RuntimeError(f"the engine of {self.source.stage!r} has died; its log says why")
@@ -77,7 +78,7 @@ class Member(OmniEngine):
     def _start(self, deployment: "Deployment") -> StageEngine:
         from omnistage.engines.vllm_omni.stage.stage_engines import start_stage
 
-        return start_stage(deployment, deployment.topology.names.index(self.source.stage))
+        return start_stage(deployment, deployment.topology.names.index(self.source.stage), self.executor)
 
     async def _relay_payloads(self) -> None:
         while True:

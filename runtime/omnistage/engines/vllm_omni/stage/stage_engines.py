@@ -15,6 +15,8 @@ from vllm_omni.inputs.data import OmniDiffusionSamplingParams
 
 from omnistage.engine import RequestError
 from omnistage.engines.vllm.admin.ranks import Ranks
+from omnistage.engines.vllm.faults import SetupError
+from omnistage.engines.vllm.nodes.executor import NodeExecutor
 from omnistage.engines.vllm_omni.config.deploy import Deployment
 from omnistage.engines.vllm_omni.messages import Frame
 from omnistage.engines.vllm_omni.stage.stage_engine import Output, StageEngine
@@ -80,7 +82,20 @@ class DiffusionEngine:
         return [Output(output.request_id, [OmniSerializer.serialize(output)], output.finished)]
 
 
-def start_stage(deployment: Deployment, stage_id: int) -> StageEngine:
+def start_stage(deployment: Deployment, stage_id: int, executor: NodeExecutor | None = None) -> StageEngine:
+    runtime, plan, ranks = plan_stage(deployment, stage_id, executor)
+    client = runtime._initialize_replica(plan, START_SECONDS)
+    if ranks:
+        return TokenEngine(client, ranks)
+    return DiffusionEngine(client, plan.stage_cfg.scheduler_config.max_num_seqs or 1)
+
+
+def plan_stage(
+    deployment: Deployment, stage_id: int, executor: NodeExecutor | None
+) -> tuple[Any, Any, Ranks | None]:
+    """A diffusion stage has no `Ranks`. A node's part of the executor is then under way."""
+    if executor and deployment.topology.parts[stage_id].is_diffusion:
+        raise SetupError("vLLM-Omni runs a diffusion stage on one node: remove `nodes`")
     model = omni_snapshot_download(deployment.model)
     resolved = resolve_omni_config(
         model,
@@ -94,7 +109,13 @@ def start_stage(deployment: Deployment, stage_id: int) -> StageEngine:
     build = stage_runtime.build_vllm_config
 
     def build_only_ours(stage: Any, *arguments: Any, **options: Any) -> Any:
-        return build(stage, *arguments, **options) if stage.stage_id == stage_id else (None, None)
+        if stage.stage_id != stage_id:
+            return None, None
+        if executor:
+            own = options["engine_args_dict"]
+            options["engine_args_dict"] = own | executor.arguments(own.get("distributed_executor_backend"))
+            options["headless"] = executor.node.rank > 0
+        return build(stage, *arguments, **options)
 
     stage_runtime.build_vllm_config = build_only_ours
     # It would look for the route to a public address, to tell other stages where this one is.
@@ -104,10 +125,12 @@ def start_stage(deployment: Deployment, stage_id: int) -> StageEngine:
         stages, model, resolved.config_path, stage_init_timeout=START_SECONDS, async_chunk=chunked
     )
     (plan,) = runtime._prepare_stage_plans()[stage_id].replicas
-    if deployment.on_cpu:
-        stage_runtime.acquire_device_locks = lambda *_, **__: []  # or all stages here start one by one
+    # On the CPU all stages here would start one by one. A leader would be asked for all nodes' GPUs.
+    if deployment.on_cpu or executor:
+        stage_runtime.acquire_device_locks = lambda *_, **__: []
     if plan.metadata.stage_type == "diffusion":
-        client = runtime._initialize_replica(plan, START_SECONDS)
-        return DiffusionEngine(client, stages[stage_id].scheduler_config.max_num_seqs or 1)
+        return runtime, plan, None
     ranks = Ranks(plan.stage_vllm_config.parallel_config)
-    return TokenEngine(runtime._initialize_replica(plan, START_SECONDS), ranks)
+    if executor:
+        executor.start(plan.stage_vllm_config)
+    return runtime, plan, ranks

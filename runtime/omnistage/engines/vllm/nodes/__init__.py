@@ -1,0 +1,1 @@
+"""One engine on several nodes, by either of vLLM's executors."""

@@ -1,0 +1,1 @@
+"""Replicas of several nodes, on real engines. Each file has a target in make/nodes.mk."""
