@@ -6,7 +6,7 @@ sets before the pod may be scheduled.
 
 from math import ceil
 
-from omnistage.spec.configs import GROUP_VARIABLE, NODE_RANK_VARIABLE
+from omnistage.spec.configs import GROUP_VARIABLE, LEADER_FILE_VARIABLE, NODE_RANK_VARIABLE
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage_operator.client.kinds import DISRUPTION_BUDGET, Kind, Object
 from omnistage_operator.names import (
@@ -25,8 +25,9 @@ _FOLDER = "/etc/omnistage-group"
 
 
 def add_group(container: Object, pod: Object) -> None:
-    container["command"] += ["--leader-file", f"{_FOLDER}/leader"]
+    """Variables and no options, so that an image from before `nodes` gets to say that it is too old."""
     container["env"] += [
+        {"name": LEADER_FILE_VARIABLE, "value": f"{_FOLDER}/leader"},
         from_field(GROUP_VARIABLE, f"metadata.labels['{GROUP_LABEL}']"),
         from_field(NODE_RANK_VARIABLE, f"metadata.labels['{NODE_RANK_LABEL}']"),
     ]

@@ -23,6 +23,7 @@ from omnistage.spec.configs import (
     GROUP_VARIABLE,
     GRPC_PORT,
     HTTP_PORT,
+    LEADER_FILE_VARIABLE,
     NODE_RANK_VARIABLE,
     PUBLIC_PORT,
     SECRET_VARIABLE,
@@ -58,7 +59,10 @@ supervisor_option = click.option("--supervisor", type=int, hidden=True)
 @click.option("--node-rank", envvar=NODE_RANK_VARIABLE, default=0, help="With `nodes`: 0 for the leader.")
 @click.option("--group-port", default=GROUP_PORT, show_default=True, help="For a leader's followers.")
 @click.option(
-    "--leader-file", type=click.Path(path_type=Path), help="For a follower: it holds the leader's host:port."
+    "--leader-file",
+    envvar=LEADER_FILE_VARIABLE,
+    type=click.Path(path_type=Path),
+    help="For a follower: it holds the leader's host:port.",
 )
 @supervisor_option
 def worker(

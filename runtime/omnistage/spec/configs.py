@@ -35,6 +35,7 @@ STREAM_PORT_NAME = "streams"
 GROUP_PORT = 7100
 """Where a replica's followers join their leader."""
 GROUP_VARIABLE = "OMNISTAGE_GROUP"
+LEADER_FILE_VARIABLE = "OMNISTAGE_LEADER_FILE"
 NODE_RANK_VARIABLE = "OMNISTAGE_NODE_RANK"
 SECRET_VARIABLE = "OMNISTAGE_STREAM_SECRET"
 """Holds what a pipeline's processes know each other by."""

@@ -53,7 +53,7 @@ class Follower:
             for task in filter(asyncio.Task.done, tasks):
                 task.result()
         finally:
-            self._state = "draining"
+            self._state = "closing"
             for task in tasks:
                 task.cancel()
             await self._loading.close()
@@ -73,7 +73,7 @@ class Follower:
                     await self._loading.keep_compiled()  # ranks compile when the leader tells them to
                 await asyncio.sleep(_LOOK_SECONDS)
         except Exception:
-            if self._state == "draining":  # the leader ends all ranks, and then its connection
+            if self._state == "closing":  # the leader ends all ranks, and then its connection
                 await asyncio.Future()
             raise
 

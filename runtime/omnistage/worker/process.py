@@ -98,6 +98,8 @@ class Worker:
                 await self._serve(service, lifetime, discovering)
         finally:
             ticking.cancel()
+            if self._group:
+                self._group.tell("closing")
             discovering.cancel()
             if self._router:
                 self._router.close()

@@ -8,6 +8,7 @@ from tests.models.engine.driving import FLAGS
 from tests.models.examples import CHAT_MODEL
 
 TOKENS = 24
+NIXL = {"kv-transfer-config": {"kv_connector": "NixlConnector"}}
 MESSAGES = [{"role": "user", "content": "Tell me a long story about a dog, in short sentences. " * 6}]
 """Several blocks long."""
 
@@ -73,3 +74,11 @@ def check_answer(client):
 def check_split(client):
     usage = check_answer(client).usage
     assert usage.prompt_tokens_details.cached_tokens == usage.prompt_tokens - 1
+
+
+def check_nixl(client, log):
+    usage = check_answer(client).usage
+    assert usage.prompt_tokens_details.cached_tokens >= usage.prompt_tokens - 1
+    # A load that fails is computed again, and would give the same answer.
+    assert "NIXL transfer failure" not in log()
+    assert "KV load failure" not in log()
