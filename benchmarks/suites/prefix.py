@@ -14,7 +14,6 @@ from benchmarks.chat_stream import new_session
 from benchmarks.direct import ROOT, as_file
 from benchmarks.figures import Figure
 from omnistage import Engine, Request, Text, Usage
-from omnistage.spec.parse import parse_pipeline
 from tests.running import up
 
 CONVERSATIONS, TURNS, CLIENTS, REQUESTS = 9, 4, 12, 50
@@ -51,7 +50,7 @@ def _serving(routing: str, gateways: int) -> Iterator[str]:
     }
     head = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniPipeline", "metadata": {"name": "prefix"}}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
-    with as_file(parse_pipeline(head | {"spec": spec})) as file, up(file, env=environment) as running:
+    with as_file(head | {"spec": spec}) as file, up(file, env=environment) as running:
         yield running.url
 
 

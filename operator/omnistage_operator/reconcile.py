@@ -19,6 +19,7 @@ from omnistage_operator.client.kinds import (
     CONFIG_MAP,
     HTTP_ROUTE,
     LIMIT_RANGE,
+    NETWORK_POLICY,
     OWNED,
     PIPELINE,
     POD,
@@ -29,6 +30,7 @@ from omnistage_operator.client.kinds import (
     Object,
     title_of,
 )
+from omnistage_operator.groups.keeper import GroupKeeper
 from omnistage_operator.images import Images
 from omnistage_operator.installation import Installation
 from omnistage_operator.listings import Listings
@@ -70,6 +72,7 @@ class Reconciler:
     def __init__(self, api: Api, images: Images, namespace: str, name: str) -> None:
         self._api, self._images, self._namespace, self._name = api, images, namespace, name
         self._applier, self._listings = Applier(api), Listings(api, namespace, name)
+        self._groups = GroupKeeper(api)
         self._content: Object | None = None
         """The pipeline's, as of the last pass."""
         self._resync_at = 0.0
@@ -107,11 +110,14 @@ class Reconciler:
         self.fleet, runtime, has_written = Fleet.of(observed), {}, False
         try:
             pipeline = _parse(document)
+            self._groups.wait_seconds = {stage.name: stage.rollout.wait_seconds for stage in pipeline.stages}
             if not is_switching(layout_for(pipeline), observed):
                 observed, has_written = self._converge(document, pipeline, observed, installation)
                 runtime = {"runtime": self._images.runtime_of(pipeline).manifest()}
         except Problem as problem:
             refusal = problem
+        group_refusal = self._groups.run(observed, lambda news: self._announce(document, news))
+        refusal = refusal or group_refusal
         status = status_of(document, observed, refusal, _now(), installation.trouble) | runtime
         self.status = status
         if status != document.get("status"):
@@ -123,7 +129,8 @@ class Reconciler:
             return BLOCKED_SECONDS
         if has_written:
             return AFTER_WRITE_SECONDS
-        return WAITING_SECONDS if _is_waiting(observed) else max(1, self._resync_at - monotonic())
+        is_waiting = self._groups.is_waiting or _is_waiting(observed)
+        return WAITING_SECONDS if is_waiting else max(1, self._resync_at - monotonic())
 
     def _observe(self, document: Object, installation: Installation, reports: Reports) -> Observed:
         # Owners before what they make, so that a pod made meanwhile is never of a template that we missed.
@@ -147,6 +154,8 @@ class Reconciler:
             reports=reports,
             was_ready=condition_of(document, "Ready").get("status") == "True",
             now=datetime.now(UTC),
+            followers=_made_by(pods, found[POD]),
+            group_policies=_made_by(pods, found[NETWORK_POLICY]),
         )
 
     def _converge(

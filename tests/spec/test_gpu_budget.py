@@ -48,3 +48,12 @@ def test_a_colocated_stage_needs_no_gpus_of_its_own():
         "a", "b", spec={"gpuBudget": 2, "stageDefaults": {"gpu": {"count": 2}}}, colocateWith="a"
     )
     assert [stage.replica_gpus for stage in parse_pipeline(pipeline).stages] == [2, 0]
+
+
+def test_a_replica_of_several_nodes_claims_all_their_gpus_and_can_sleep():
+    scaling = {"maxReplicas": 2, "idleAction": "sleep"}
+    stage = {"name": "a", "output": "text", "nodes": 2, "gpu": {"count": 4}, "autoscaling": scaling}
+    given = document("a") | {"spec": {"stages": [stage | {"vllm": {"model": "m"}}]}}
+    (stage,) = parse_pipeline(given).stages
+    assert Claim.of(stage).gpus == 8
+    assert stage.source.args["enable-sleep-mode"]

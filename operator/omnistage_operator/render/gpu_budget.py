@@ -5,7 +5,7 @@ from collections.abc import Collection
 from omnistage.spec.gpu_budget import Claim, split
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage_operator.client.kinds import Object
-from omnistage_operator.names import object_name
+from omnistage_operator.names import FOLLOWER_LABEL, object_name
 from omnistage_operator.observed import Observed, has_ended, replicas_of, stage_of
 from omnistage_operator.render.autoscaling import scale_down_seconds
 from omnistage_operator.scaling.bounds import Share, bounds_of
@@ -67,9 +67,10 @@ def _may_reach(pipeline: OmniPipeline, stage: str, observed: Observed) -> int:
 def _held_by_pods(observed: Observed, resources: Collection[str]) -> dict[str, int]:
     """Also by those that drain, and by those of a stage that was removed or has another size now."""
     held: dict[str, int] = {}
-    for pod in observed.pods:
+    for pod in (*observed.pods, *observed.followers):
         if not has_ended(pod):
-            held[stage_of(pod)] = held.get(stage_of(pod), 0) + _gpus_of(pod, resources)
+            stage = stage_of(pod) or pod["metadata"]["labels"].get(FOLLOWER_LABEL, "")
+            held[stage] = held.get(stage, 0) + _gpus_of(pod, resources)
     return held
 
 

@@ -62,6 +62,8 @@ class _CommonFields(StageDefaults):
     """Defaults for a request's settings at this stage, such as `temperature` or `voice`."""
     colocate_with: StageName | None = None
     """Run in that stage's pod, on its GPUs, and scale with it."""
+    nodes: int = Field(default=1, ge=1, le=64)
+    """Pods in one replica, for a model that no one node holds. `gpu` and `resources` are for each pod."""
 
 
 if TYPE_CHECKING:
@@ -101,8 +103,8 @@ class Stage(_AllFields):
 
     @property
     def replica_gpus(self) -> int:
-        """What one replica holds. A colocated stage has none of its own."""
-        return self.gpu.count if self.gpu and not self.colocate_with else 0
+        """What all pods of one replica hold. A colocated stage has none of its own."""
+        return self.nodes * self.gpu.count if self.gpu and not self.colocate_with else 0
 
     def pod_mates(self, stages: Sequence[Self]) -> list[Self]:
         """This host, then the stages that run in its pod."""
