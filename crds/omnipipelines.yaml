@@ -423,6 +423,12 @@ spec:
                           - decode
                           - encode
                           type: string
+                        minPromptTokens:
+                          description: 'With `role: prefill`, a shorter prompt is left to `decode`, which is quicker
+                            than moving its cache.'
+                          maximum: 10000000
+                          minimum: 0
+                          type: integer
                         adapters:
                           description: 'LoRA adapters of a chat model: a name for clients'' `model`, and a Hugging
                             Face name or a folder.'

@@ -21,7 +21,7 @@ spec:
           kv-cache-memory-bytes: 268435456    # CPU
     - name: prefill
       inputs: [encode]
-      vllm: {role: prefill, model: *model, args: *args}
+      vllm: {role: prefill, minPromptTokens: 0, model: *model, args: *args}
     - name: decode
       inputs: [prefill]
       output: text

@@ -91,6 +91,10 @@ class Request:
     caller: Caller | None = field(default=None, repr=False)
     """What carries out `call`."""
     clock: Clock | None = field(default=None, repr=False)
+    skip_input: Callable[[str, int], None] = field(default=lambda stage, offset: None, repr=False)
+    """Tells a `prefill` stage that its chunks before that offset are of no use here."""
+    wanted_from: int = field(default=0, init=False, repr=False)
+    """What such a stage has been told."""
     finish_reason: str | None = field(default=None, init=False)
     usage: Usage | None = field(default=None, init=False)
 

@@ -81,7 +81,7 @@ async def test_kv_blocks_are_read_once_they_are_computed_and_written_once_they_a
                 step()
                 connector.start_load_kv(None)
         (source,), (target,) = await sending.first(1), await receiving.first(1)
-        await target.send(await source.receive(*source.handshake.shape))
+        await target.send(await source.fetch_blocks(0, len(sent)))
         async with asyncio.timeout(30):
             while not decode.get_finished(set())[1]:
                 await asyncio.sleep(0.01)

@@ -27,7 +27,10 @@ def served(model, split, env=None, **flags):
 
     stages = [stage("think")]
     if split:
-        stages = [stage("prefill", role="prefill"), stage("decode", role="decode") | {"inputs": ["prefill"]}]
+        stages = [
+            stage("prefill", role="prefill", minPromptTokens=0),
+            stage("decode", role="decode") | {"inputs": ["prefill"]},
+        ]
     stages[-1]["output"] = "text"
     with as_file(relay(1) | {"spec": {"stages": stages}}) as file, up(file, START_SECONDS, env) as running:
         yield running

@@ -55,7 +55,7 @@ def served(tmp_path_factory):
         "adapters": {name: str(folder / name) for name in RANKS},
     }
     pipeline = pipeline_of(
-        {"name": "prefill", "vllm": engine | {"role": "prefill"}},
+        {"name": "prefill", "vllm": engine | {"role": "prefill", "minPromptTokens": 0}},
         {"name": "decode", "inputs": ["prefill"], "output": "text", "vllm": engine | {"role": "decode"}},
     )
     (file := folder / "pipeline.yaml").write_text(yaml.safe_dump(pipeline.manifest()))

@@ -23,8 +23,9 @@ class Prefill(Engine):
         (pieces,) = [int(chunk.text) async for chunk in request.input]
         await self.blocks.acquire()
         try:
-            for _ in range(pieces):
-                yield Tensors({"0": np.zeros(PIECE, np.uint8)})
+            for offset in range(pieces):
+                if offset >= request.wanted_from:
+                    yield Tensors({"0": np.zeros(PIECE, np.uint8)})
         finally:
             self.blocks.release()
 
@@ -37,6 +38,7 @@ class Decode(Engine):
 
     async def generate(self, request):
         await self.gates.room.wait()
+        request.skip_input("prefill", self.gates.cached)
         pieces = sum([isinstance(chunk, Tensors) async for chunk in request.input])
         self.gates.loaded += 1
         await self.gates.answer.wait()
@@ -51,7 +53,7 @@ async def world(request, monkeypatch):
         {"name": "prefill", "vllm": {"model": "m", "role": "prefill"}},
         {"name": "decode", "inputs": ["prefill"], "output": "text", "vllm": {"model": "m", "role": "decode"}},
     )
-    gates = SimpleNamespace(room=asyncio.Event(), answer=asyncio.Event(), loaded=0)
+    gates = SimpleNamespace(room=asyncio.Event(), answer=asyncio.Event(), loaded=0, cached=0)
     engines = {"prefill": lambda: Prefill(asyncio.Semaphore(2)), "decode": lambda: Decode(gates)}
     world = World(pipeline, engines, request.param, limits=LIMITS)
     world.gates, world.prefill = gates, world.workers["prefill:0"]
@@ -78,6 +80,14 @@ async def test_a_large_cache_waits_for_a_busy_decode(world):
     await world.until(lambda: [job.running for job in world.prefill.jobs.values()] == [True, False])
     assert world.prefill.held_bytes < LIMITS.log_bytes + 4 * PIECE
     assert await answers(world, large, small) == [PIECES, 2]
+
+
+@pytest.mark.parametrize("pieces", [6, PIECES])
+async def test_what_decode_has_is_neither_sent_nor_held(world, pieces):
+    world.gates.cached = pieces - 2
+    asked = ask(world, pieces)
+    await world.finish(asyncio.sleep(STALL / 2))
+    assert await answers(world, asked) == [3], "with the one that was on its way"
 
 
 async def test_a_cache_that_holds_up_other_prompts_is_cut_short(world, caplog):

@@ -174,7 +174,7 @@ class Link:
                 self._subscriptions[message.id] = started
         elif type(message) is Credit:
             if subscription := self._subscriptions.get(message.id):
-                subscription.grant(message.size)
+                subscription.grant(message.size, message.skip_to)
         elif type(message) is Unsubscribe:
             if subscription := self._subscriptions.get(message.id):
                 subscription.close(message.permanent)

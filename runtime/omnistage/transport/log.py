@@ -30,6 +30,8 @@ class Log:
         self.replayable = True
         self.subscriptions: list[Subscription] = []
         self.on_progress: Callable[[], None] | None = None
+        self.on_skip: Callable[[int], None] | None = None
+        """Gets the offset before which the only consumer needs nothing."""
         self._kinds = dict(consumers)
         self._offsets = dict.fromkeys(consumers, 0)
         self._dropped_until: dict[int, int] = {}
@@ -49,16 +51,25 @@ class Log:
     def make_room(self, budget: int | None = None) -> bool:
         """At the budget, drop what every consumer has been sent. False if the producer has to wait."""
         if self.size >= (self.budget if budget is None else budget):
-            count = 0
-            for offset, record in enumerate(self.records, self.base):
-                if any(at <= offset and record.kind & self._kinds[c] for c, at in self._offsets.items()):
-                    break
-                self._dropped_until[record.kind] = offset + 1
-                self.size -= record.size
-                count += 1
-            del self.records[:count]
-            self.base += count
+            unsent = (
+                offset
+                for offset, record in enumerate(self.records, self.base)
+                if any(at <= offset and record.kind & self._kinds[c] for c, at in self._offsets.items())
+            )
+            self.drop_before(next(unsent, self.base + len(self.records)))
         return self.size < self.budget
+
+    def drop_before(self, offset: int) -> None:
+        dropped = self.records[: max(0, offset - self.base)]
+        del self.records[: len(dropped)]
+        for record in dropped:
+            self.base += 1
+            self._dropped_until[record.kind] = self.base
+            self.size -= record.size
+
+    def skip_to(self, offset: int) -> None:
+        if self.on_skip and len(self._offsets) == 1:
+            self.on_skip(offset)
 
     def slowest(self) -> str:
         return min(self._offsets, key=self._offsets.__getitem__, default="")
@@ -110,8 +121,10 @@ class Subscription:
             self.due = True
             self._outlet.wake(self)
 
-    def grant(self, size: int) -> None:
+    def grant(self, size: int, skip_to: int = 0) -> None:
         self._credit += size
+        if skip_to and self._log:
+            self._log.skip_to(skip_to)
         self.wake()
 
     def pump(self, into: list[Message]) -> None:

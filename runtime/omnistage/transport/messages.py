@@ -92,6 +92,8 @@ class Chunks(Message, tag=5):
 class Credit(Message, tag=6):
     id: int
     size: int
+    skip_to: int = 0
+    """The consumer has no use for the records before this offset. It may get some all the same."""
 
 
 class Unsubscribe(Message, tag=7):

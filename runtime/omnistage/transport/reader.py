@@ -106,6 +106,10 @@ class Reader:
             self._inlet.send(Credit(self._id, self._consumed - self._granted))
             self._granted = self._consumed
 
+    def skip_to(self, offset: int) -> None:
+        if self._inlet is not None:
+            self._inlet.send(Credit(self._id, 0, offset))
+
     def lose(self, reason: str, permanent: bool = False) -> None:
         if self._inlet is not None:
             self._leave()

@@ -62,6 +62,7 @@ class Job:
         self.link, self.stream = link, offer.stream
         self.log = Log(offer.consumers, service.limits.log_bytes)
         self.log.on_progress = self._when_read = self._spare_the_replica if service.is_helper else None
+        self.log.on_skip = self._skip_to if service.is_helper else None
         self.released = False
         self.running = True
         self._service, self._offer = service, offer
@@ -91,6 +92,7 @@ class Job:
             resumed=[to_chunk(record, service.stage.name, service.foreign) for record in offer.resumed],
             caller=self._calls,
             clock=self._clock,
+            skip_input=lambda stage, offset: inbox.feeds[stage].reader.skip_to(offset),
         )
 
     def start(self) -> None:
@@ -302,6 +304,11 @@ class Job:
         """What has been read is kept only for a retry, which can do without it."""
         if 2 * self._service.held_bytes > self._service.limits.pod_bytes:
             self._make_room(0)
+
+    def _skip_to(self, offset: int) -> None:
+        before, self.request.wanted_from = self.log.size, offset
+        self.log.drop_before(offset)
+        self._service.hold(self.log.size - before)
 
     def _make_room(self, budget: int) -> bool:
         before = self.log.size

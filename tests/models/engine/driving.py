@@ -22,7 +22,8 @@ FRANCE = "What is the capital of France?"
 
 @asynccontextmanager
 async def running(role=None, model=CHAT_MODEL, **flags):
-    engine = VllmEngine(VllmSource(model=model, role=role, args=FLAGS | flags))
+    fields = {"minPromptTokens": 3} if role == "prefill" else {}
+    engine = VllmEngine(VllmSource(model=model, role=role, args=FLAGS | flags, **fields))
     try:
         with mock.patch.dict(os.environ):
             await engine.setup()

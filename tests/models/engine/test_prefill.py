@@ -3,9 +3,9 @@ from copy import deepcopy
 
 import pytest
 
-from omnistage import Text
+from omnistage import Tensors, Text
 from omnistage.engines.vllm.disaggregation.headers import KEY
-from tests.models.engine.driving import FRANCE, ask, prompt_of, request
+from tests.models.engine.driving import FRANCE, ask, prompt_of, request, sent
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900), pytest.mark.asyncio(loop_scope="package")]
 
@@ -66,9 +66,43 @@ def long(memo):
     return get
 
 
-@pytest.mark.parametrize("length", [None, 1, 2, BLOCK, BLOCK + 1])
+@pytest.mark.parametrize("length", [None, 3, BLOCK, BLOCK + 1])
 async def test_decode_gives_one_engine_s_answer_without_computing_the_prompt(prefill, engine, length):
     await check_split(prefill, engine, prompt=length and prompt_of(length), max_tokens=6, logprobs=True)
+
+
+async def test_a_short_prompt_is_left_to_decode(prefill):
+    assert not (await ask(prefill, prompt=prompt_of(2))).chunks
+
+
+async def test_decode_asks_only_for_the_blocks_that_it_lacks(prefill, engine, long):
+    alone, (header, *_) = await long(prefill, engine)
+    await ask(engine, prompt=LONG["prompt"][: 2 * BLOCK + 5], max_tokens=1)
+    theirs, firsts, told = request(**LONG), [], asyncio.Event()
+
+    def skip(stage, offset):
+        theirs.wanted_from = offset
+        told.set()
+
+    async def handed():
+        async for chunk in prefill.generate(theirs):
+            firsts.extend([int(chunk.tensors["first"])] if isinstance(chunk, Tensors) else [])
+            yield sent(chunk, "prefill")
+            await told.wait()
+
+    ours = request(FRANCE, handed(), **LONG)
+    ours.skip_input = skip
+    chunks = [chunk async for chunk in engine.generate(ours)]
+    assert [token for chunk in chunks for token in chunk.token_ids] == alone.ids
+    assert (header.json[KEY]["chunk_blocks"], firsts) == (2, [2])
+    assert ours.usage.cached_tokens == len(LONG["prompt"]) - 1
+
+
+async def test_blocks_after_a_gap_are_not_used(prefill, engine, long):
+    alone, (header, _, later) = await long(prefill, engine)
+    answer, computed = await counted(engine, FRANCE, header, later, **LONG)
+    assert_same(answer, alone)
+    assert computed == len(LONG["prompt"])
 
 
 async def test_prefix_cache_hits_on_either_side(prefill, engine, long):
@@ -157,7 +191,8 @@ async def test_sides_that_do_not_match_are_refused(prefill, engine, change, mess
 async def test_the_blocks_of_an_older_prefill_stage_are_used(prefill, engine, long):
     alone, (header, *blocks) = await long(prefill, engine)
     older = deepcopy(header)
-    del older.json[KEY]["sources"]
+    del older.json[KEY]["sources"], older.json[KEY]["chunk_blocks"]
+    blocks = [Tensors({"0": each.tensors["0"]}, source=each.source) for each in blocks]
     for name in ("hf-overrides", "kv-cache-dtype-skip-layers"):
         del older.json[KEY]["signature"][name]
     answer, computed = await counted(engine, FRANCE, older, *blocks, **LONG)

@@ -15,6 +15,7 @@ MESSAGES = [{"role": "user", "content": "Tell me a long story about a dog, in sh
 
 def stage(name, role=None, nodes=1, flags=None, model=CHAT_MODEL, **fields):
     source = {"model": model, "args": FLAGS | (flags or {})} | ({"role": role} if role else {})
+    source |= {"minPromptTokens": 0} if role == "prefill" else {}
     fields |= {} if role == "prefill" else {"output": "text"}
     fields |= {"inputs": ["prefill"]} if role == "decode" else {}
     return {"name": name, "nodes": nodes, "vllm": source, **fields}

@@ -45,4 +45,7 @@ def test_prefill_reads_the_prompt_of_a_call_and_decode_answers_it(tmp_path_facto
         reply = running.client.chat.completions.create(model="chat", messages=messages, timeout=300)
         assert "Paris" in reply.choices[0].message.content
         usage = reply.usage
+        assert tokens_computed() == {"prefill": 0, "decode": usage.total_tokens - 1}, "a short prompt"
+        messages = [{"role": "user", "content": "Tell me a story about a dog. " * 50}]
+        usage = running.client.chat.completions.create(model="chat", messages=messages, timeout=300).usage
         assert tokens_computed() == {"prefill": usage.prompt_tokens, "decode": usage.completion_tokens}

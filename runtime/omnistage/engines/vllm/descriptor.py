@@ -35,6 +35,8 @@ class VllmSource(SourceWithArgs):
     """`chat` answers a conversation. `transcription` turns speech into text, `embedding` text to vectors."""
     role: Literal["prefill", "decode", "encode"] | None = None
     """Do one part of a chat model's work. A `decode` stage reads the `prefill` or `encode` stage."""
+    min_prompt_tokens: int = Field(default=256, ge=0, le=10_000_000)
+    """With `role: prefill`, a shorter prompt is left to `decode`, which is quicker than moving its cache."""
     adapters: dict[Name, Name] = Field(default_factory=dict, max_length=256)
     """LoRA adapters of a chat model: a name for clients' `model`, and a Hugging Face name or a folder."""
     args: Flags = Field(default_factory=dict)
@@ -52,6 +54,8 @@ class VllmSource(SourceWithArgs):
     def _only_chat_is_split(self) -> Self:
         if self.role and self.task != "chat":
             raise ValueError(f"only a chat model's work can be split; remove `role: {self.role}` or `task`")
+        if "min_prompt_tokens" in self.model_fields_set and self.role != "prefill":
+            raise ValueError("`minPromptTokens` belongs on the stage with `role: prefill`")
         if self.adapters and (self.task != "chat" or self.role == "encode"):
             raise ValueError("only a chat model takes `adapters`, and its `encode` stage needs none")
         return self

@@ -47,8 +47,10 @@ def assemble(
         return Loaded(task, weights, adapters, tokenizer)
     prompts = Prompts(client, flags, adapters)
     transfer = TransferConfig(client.vllm_config, flags, ipc, lambda: weights.name) if ipc else None
-    if transfer and source.role != "decode":
-        task = (Encode if source.role == "encode" else Prefill)(client, prompts, transfer)
+    if transfer and source.role == "encode":
+        task = Encode(client, prompts, transfer)
+    elif transfer and source.role == "prefill":
+        task = Prefill(client, prompts, transfer, source.min_prompt_tokens)
     else:
         task = Chat(client, flags, prompts, transfer)
     return Loaded(task, weights, adapters, tokenizer, prompts)

@@ -1,7 +1,7 @@
 """What a chat stage is given, read as far as the prompt needs it."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ EMBEDDINGS = "prompt_embeds"
 @dataclass
 class Inputs:
     stream: AsyncIterator[Any]
+    skip: Callable[[str, int], None]
     turn: list[Text | Image] = field(default_factory=list)
     embeddings: dict[str, list[Any]] = field(default_factory=dict)
     """By the stage that yielded them."""
@@ -39,7 +40,7 @@ class Inputs:
 
 
 async def read_inputs(request: Request, context: int, most_characters: int) -> Inputs:
-    inputs = Inputs(aiter(request.input))
+    inputs = Inputs(aiter(request.input), request.skip_input)
     encoder, characters, rows, pictures = None, 0, 0, 0
     async for chunk in _until_blocks(request, inputs):
         if isinstance(chunk, Data):

@@ -22,13 +22,10 @@ class Blocks:
         shapes = sorted({f"{layer.dtype}{list(layer.shape[1:])}" for layer in self._layers})
         self.layout = f"{len(self._layers)} layers of {', '.join(shapes)}"
 
-    def pieces(self, ids: Sequence[int]) -> Iterator[tuple[Sequence[int], NDArray[np.uint8]]]:
-        """Runs of the blocks, each with room for a row of bytes a block."""
-        step = max(1, PIECE_BYTES // self.block_bytes)
-        rows = self.staging.host_buffer(min(step, len(ids)) * self.block_bytes).reshape(-1, self.block_bytes)
-        for start in range(0, len(ids), step):
-            run = ids[start : start + step]
-            yield run, rows[: len(run)]
+    def buffer_for(self, ids: Sequence[int]) -> NDArray[np.uint8]:
+        """A row of bytes for each block of a piece."""
+        count = min(max(1, PIECE_BYTES // self.block_bytes), len(ids))
+        return self.staging.host_buffer(count * self.block_bytes).reshape(-1, self.block_bytes)
 
     def read(self, ids: Sequence[int], rows: NDArray[np.uint8]) -> None:
         """The layers are gathered on the device, and leave it in one copy."""
@@ -48,3 +45,12 @@ class Blocks:
     def _parts(self, rows: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         for layer, part in zip(self._layers, rows.split(self._sizes, dim=1), strict=True):
             yield layer, part.view(layer.dtype).unflatten(1, layer.shape[1:])
+
+
+def pieces(
+    ids: Sequence[int], buffer: NDArray[np.uint8]
+) -> Iterator[tuple[Sequence[int], NDArray[np.uint8]]]:
+    """Runs of the blocks, each with its rows of the buffer."""
+    for start in range(0, len(ids), len(buffer)):
+        run = ids[start : start + len(buffer)]
+        yield run, buffer[: len(run)]

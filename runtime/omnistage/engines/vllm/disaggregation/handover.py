@@ -8,11 +8,12 @@ from typing import Any, Self
 import torch
 
 from omnistage.engines.vllm.chat.prompts import Prompt
-from omnistage.engines.vllm.disaggregation.headers import Prefilled
+from omnistage.engines.vllm.disaggregation.headers import FIRST_BLOCK, Prefilled
 from omnistage.engines.vllm.disaggregation.ipc import Calls, Line
 from omnistage.engines.vllm.disaggregation.transfer_config import Mismatch, TransferConfig, require_same
 
 logger = logging.getLogger(__name__)
+_ALL = 1 << 31
 
 
 class Handover:
@@ -90,6 +91,7 @@ class Handover:
                     self._mismatch = mismatch
                 except ConnectionError:
                     pass  # The rank has logged why, and computes what it lacks.
+        self._inputs.skip(self._inputs.prefiller, _ALL)
         async for _ in self._blocks:  # Unread, they would hold up the prefill stage.
             pass
 
@@ -98,9 +100,14 @@ class Handover:
             require_same("the layout of the KV cache", layout, line.handshake.layout)
         first, seen = lines[0].handshake.first, 0
         self._most_cached = first * block_tokens
+        if header.chunk_blocks and first >= header.chunk_blocks:
+            self._inputs.skip(self._inputs.prefiller, 1 + first // header.chunk_blocks)
         async for chunk in self._blocks:
-            skipped, rows = max(0, first - seen), [chunk.tensors[str(line.handshake.rank)] for line in lines]
-            seen += len(rows[0])
+            start = int(chunk.tensors.get(FIRST_BLOCK, seen))
+            if start > max(first, seen):  # they were skipped for another replica, which had them
+                return
+            skipped, rows = max(0, first - start), [chunk.tensors[str(line.handshake.rank)] for line in lines]
+            seen = start + len(rows[0])
             # Now, since vLLM's first output can come before the lines' threads say that they are done.
             self._most_cached = max(first, seen) * block_tokens
             if skipped < len(rows[0]):

@@ -8,6 +8,8 @@ from msgspec import Struct, json
 from omnistage.transport.addresses import split_address
 
 LENGTH = struct.Struct("!H")
+BLOCK_RANGE = struct.Struct("!II")
+"""A worker asks a `prefill` rank for its blocks from the one up to the other."""
 BUFFER_BYTES = 4 << 20
 IPC = "ipc"
 """The key in a connector's extra config of the socket's path, or with `nodes` of its `host:port`."""

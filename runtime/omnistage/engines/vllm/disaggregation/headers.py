@@ -8,6 +8,8 @@ from msgspec import Struct
 from omnistage.chunks import Data
 
 KEY = "omnistage.vllm"
+FIRST_BLOCK = "first"
+"""In a chunk of blocks, beside each rank's."""
 
 
 class Header(Struct, tag=True):
@@ -34,6 +36,8 @@ class Prefilled(Header):
     """In place of the blocks, the `kv_transfer_params` of one of vLLM's own connectors."""
     sources: dict[str, int] | None = None
     """`chunks_read` by the stage that yielded them, for a next stage that has other inputs too."""
+    chunk_blocks: int = 0
+    """How many a chunk holds, so that the next stage can skip those that its prefix cache has."""
 
 
 def as_chunk(header: Header) -> Data:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omnistage.engines.vllm.disaggregation.handshake import (
+    BLOCK_RANGE,
     LENGTH,
     Handshake,
     open_socket,
@@ -41,6 +42,10 @@ class Line:
         if await asyncio.wrap_future(filling) < array.size:
             raise ConnectionError("vLLM's connector hung up early; its log says why")
         return array
+
+    async def fetch_blocks(self, start: int, stop: int) -> NDArray[np.uint8]:
+        await self.send(np.frombuffer(BLOCK_RANGE.pack(start, stop), np.uint8))
+        return await self.receive(stop - start, self.handshake.shape[1])
 
     async def send(self, array: NDArray[Any]) -> None:
         await asyncio.wrap_future(self._thread.submit(self._socket.sendall, array.reshape(-1).data))

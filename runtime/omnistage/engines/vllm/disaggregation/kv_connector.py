@@ -15,8 +15,8 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
 from vllm.logger import init_logger
 from vllm.v1.request import RequestStatus
 
-from omnistage.engines.vllm.disaggregation.blocks import Blocks
-from omnistage.engines.vllm.disaggregation.handshake import IPC, Handshake, call, receive_into
+from omnistage.engines.vllm.disaggregation.blocks import Blocks, pieces
+from omnistage.engines.vllm.disaggregation.handshake import BLOCK_RANGE, IPC, Handshake, call, receive_into
 from omnistage.transport.devices import Event
 
 logger = init_logger(f"vllm.{__name__}")
@@ -140,12 +140,15 @@ class StreamConnector(KVConnectorBase_V1):  # type: ignore[misc]
             self._ended.put(transfer)
 
     def _send(self, line: Any, transfer: Transfer) -> None:
-        for ids, rows in self._blocks.pieces(transfer.blocks):
-            self._blocks.read(ids, rows)
-            line.sendall(rows)
+        """Until the worker hangs up."""
+        asked, buffer = bytearray(BLOCK_RANGE.size), self._blocks.buffer_for(transfer.blocks)
+        while receive_into(line, memoryview(asked)) == len(asked):
+            for ids, rows in pieces(transfer.blocks[slice(*BLOCK_RANGE.unpack(asked))], buffer):
+                self._blocks.read(ids, rows)
+                line.sendall(rows)
 
     def _receive(self, line: Any, transfer: Transfer) -> None:
-        for ids, rows in self._blocks.pieces(transfer.blocks):
+        for ids, rows in pieces(transfer.blocks, self._blocks.buffer_for(transfer.blocks)):
             whole = receive_into(line, rows.reshape(-1).data) // self._blocks.block_bytes
             if whole:
                 self._blocks.write(ids[:whole], rows[:whole])

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+import numpy as np
 from vllm import envs
 from vllm.engine.protocol import EngineClient
 from vllm.sampling_params import SamplingParams
@@ -16,7 +17,7 @@ from omnistage.chunks import Chunk, Tensors
 from omnistage.engine import Request
 from omnistage.engines.vllm.chat.prompts import Prompt, Prompts
 from omnistage.engines.vllm.disaggregation.handover import Handover
-from omnistage.engines.vllm.disaggregation.headers import Prefilled, as_chunk
+from omnistage.engines.vllm.disaggregation.headers import FIRST_BLOCK, Prefilled, as_chunk
 from omnistage.engines.vllm.disaggregation.transfer_config import CALL_SECONDS, TransferConfig
 from omnistage.engines.vllm.tokens import stream_tokens
 from omnistage.engines.vllm.warm_up import WARM_UP, warm_up
@@ -24,16 +25,19 @@ from omnistage.transport.devices import PIECE_BYTES
 
 
 class Prefill:
-    def __init__(self, client: EngineClient, prompts: Prompts, transfer_config: TransferConfig) -> None:
+    def __init__(
+        self, client: EngineClient, prompts: Prompts, transfer_config: TransferConfig, least_tokens: int
+    ) -> None:
         self._client, self._transfer_config = client, transfer_config
-        self._prompts = prompts
+        self._prompts, self._least_tokens = prompts, least_tokens
 
     async def warm_up(self) -> None:
         await warm_up(self.generate)
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         transfer_config, prompt = self._transfer_config, await self._prompts.read(request)
-        if "prompt_logprobs" in prompt.settings:
+        is_short = len(prompt.ids) < self._least_tokens and request.id != WARM_UP
+        if is_short or "prompt_logprobs" in prompt.settings:
             return
         counts = prompt.inputs.counts
         header = partial(
@@ -54,15 +58,15 @@ class Prefill:
             await self._compute(prompt, request.id, {"transfer_id": calls.transfer_id, "tokens": tokens})
             async with asyncio.timeout(CALL_SECONDS):
                 lines = await calls.first(transfer_config.ranks)
-            yield as_chunk(header(tokens, [line.handshake.layout for line in lines]))
             blocks = lines[0].handshake.shape[0]
             step = max(1, PIECE_BYTES // sum(line.handshake.shape[1] for line in lines))
-            for start in range(0, blocks, step):
-                count = min(step, blocks - start)
-                rows = await asyncio.gather(*(line.receive(count, line.handshake.shape[1]) for line in lines))
-                yield Tensors(
-                    {str(line.handshake.rank): some for line, some in zip(lines, rows, strict=True)}
-                )
+            yield as_chunk(header(tokens, [line.handshake.layout for line in lines], chunk_blocks=step))
+            for offset, start in enumerate(range(0, blocks, step), 1):
+                if offset >= request.wanted_from:
+                    stop = min(start + step, blocks)
+                    rows = await asyncio.gather(*(line.fetch_blocks(start, stop) for line in lines))
+                    by_rank = {str(line.handshake.rank): some for line, some in zip(lines, rows, strict=True)}
+                    yield Tensors(by_rank | {FIRST_BLOCK: np.array(start)})
 
     async def _compute(self, prompt: Prompt, name: str, params: dict[str, Any] | None) -> dict[str, Any]:
         sampling = SamplingParams(max_tokens=1, temperature=0, detokenize=False)
