@@ -46,7 +46,7 @@ def vllm_flags() -> dict[str, Any]:
             return "bool"
         if action.nargs is None and action.choices:
             return sorted(map(str, action.choices))
-        return action.type.__name__ if action.type in (int, float) and action.nargs is None else "any"  # type: ignore[union-attr]
+        return action.type.__name__ if action.type in (int, float) and action.nargs is None else "any"
 
     actions = make_arg_parser(FlexibleArgumentParser())._option_string_actions
     flags = {option.lstrip("-"): kind(action) for option, action in actions.items()}

@@ -54,7 +54,8 @@ def microphone() -> Iterator[Any]:
             yield frames.InputAudioRawFrame(pcm[start : start + PIECE], RATE, 1)
 
     for file in FILES:
-        turns.append(turn := {"heard": ""})
+        turn: dict[str, Any] = {"heard": ""}
+        turns.append(turn)
         yield from played(bytes(2 * RATE) + Path(file).read_bytes())
         turn["ended"] = ended = monotonic()
         while "done" not in turn and monotonic() < ended + 120:

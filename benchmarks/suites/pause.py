@@ -82,7 +82,7 @@ def _pipecat(running: Running, questions: list[bytes]) -> Turns:
             ROOT / "benchmarks/contenders/pipecat_cascade.py",
         ]
         arguments = [f"{running.url}/v1", SILENCE_SECONDS, TOKENS, *files]
-        output = subprocess.check_output([*program, *map(str, arguments)], timeout=900)
+        output = subprocess.check_output([str(word) for word in (*program, *arguments)], timeout=900)
     return [(pause, heard) for pause, heard in json.loads(output.splitlines()[-1])]
 
 

@@ -6,7 +6,7 @@ from omnistage import Engine, discovery
 from omnistage.lifetime import Lifetime
 from omnistage.spec.configs import WorkerConfig
 from omnistage.transport.credentials import Credentials
-from omnistage.worker import process
+from omnistage.worker import loading, process
 from tests.simulation import pipeline_of
 
 
@@ -19,7 +19,7 @@ async def test_a_worker_whose_discovery_dies_exits_with_the_cause(monkeypatch):
             raise KeyError("items")
 
     monkeypatch.setattr(discovery, "SliceWatch", Watch)
-    monkeypatch.setattr(process, "create_engine", lambda stage, site: Engine())
+    monkeypatch.setattr(loading, "create_engine", lambda stage, site: Engine())
     pipeline = pipeline_of({"name": "a", "output": "text", "calls": ["b"]}, {"name": "b"})
     config = WorkerConfig.of(pipeline, pipeline.stages[0])
     worker = process.Worker(config, None, Credentials("p", b"secret", False), "a=b")

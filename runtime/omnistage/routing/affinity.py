@@ -9,7 +9,7 @@ from hashlib import blake2b
 from typing import NamedTuple, Protocol, TypeVar
 
 _SLACK_WHEN_NEW, _SLACK = 2, 8
-"""A replica is passed over once it runs so many more requests than twice the least loaded one's."""
+"""A replica is passed over once it runs so many more requests than a multiple of the least loaded one's."""
 
 
 class Affinity(NamedTuple):
@@ -36,7 +36,7 @@ Chosen = TypeVar("Chosen", bound=Candidate)
 def preferred(affinity: Affinity, candidates: Sequence[Chosen], least_loaded: Chosen) -> Chosen:
     """A conversation has one request at a time. Several with one key are many clients', and are spread."""
     least = least_loaded.busy
-    bound = 2 * least + (_SLACK_WHEN_NEW if affinity.is_new else _SLACK)
+    bound = 1.5 * least + _SLACK_WHEN_NEW if affinity.is_new else 2 * least + _SLACK
     for each in sorted(
         candidates, key=lambda each: blake2b(f"{affinity.key}{each.address}".encode()).digest()
     ):

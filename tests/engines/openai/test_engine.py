@@ -226,7 +226,7 @@ def test_a_stage_gets_a_key_only_if_it_names_one(secret, monkeypatch, tmp_path):
     pipeline = document("http://llm/v1", "chat")
     pipeline["spec"]["stages"][0]["openai"]["apiKeySecretRef"] = secret
     (worker, _), _ = Layout(tmp_path, tmp_path, 0).children_of(parse_pipeline(pipeline))
-    assert worker._environment.get("OPENAI_API_KEY") == (secret and KEY)
+    assert worker.environment.get("OPENAI_API_KEY") == (secret and KEY)
     (container,) = find(rendered(pipeline), "Deployment", "think")["spec"]["template"]["spec"]["containers"]
     given = [
         each["valueFrom"]["secretKeyRef"] for each in container["env"] if each["name"] == "OPENAI_API_KEY"

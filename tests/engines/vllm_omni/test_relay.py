@@ -91,6 +91,7 @@ class Model(World):
             {"name": "first", "replicas": 0, "vllmOmni": source | {"stage": "first"}},
             {"name": "second", "replicas": 0, "vllmOmni": source | {"stage": "second"}}
             | {"inputs": ["first"], "output": "text"},
+            {"name": "conductor", "replicas": 1, "vllmOmni": source | {"stage": "conductor"}},
         )
         self.gate, self.finished = asyncio.Semaphore(0), asyncio.Event()
         self.members = []
