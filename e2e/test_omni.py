@@ -11,7 +11,7 @@ import pytest
 from e2e.cluster.client import CommandError
 from e2e.product import code, openai_client, pipeline, python_stage, wait_ready
 from tests.engines.vllm_omni import checks, tiny, upstream
-from tests.engines.vllm_omni.cases import CASES, FINGERPRINT, ask, open_stream, read, sound_in
+from tests.engines.vllm_omni.cases import CASES, FINGERPRINT, ask, messages_of, open_stream, read, sound_in
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(1800)]
 
@@ -34,6 +34,7 @@ def test_chunked_answers_are_upstreams_also_as_replicas_die(cluster, operator, n
         checks.video_is_seen(client)
         _both_talkers_work(client, pods, expected)
         _deaths_fail_only_their_requests(client, pods, expected)
+        _a_whole_answer_outlives_its_talker(client, pods)
 
 
 @pytest.mark.parametrize("chunked", [True, pytest.param(False, marks=pytest.mark.long)])
@@ -88,6 +89,28 @@ def _deaths_fail_only_their_requests(client, pods, expected):
 
     assert any(replacements_answer() for _ in range(30))
     pods.wait_until_empty()
+
+
+def _a_whole_answer_outlives_its_talker(client, pods):
+    def whole():
+        reply = client.chat.completions.create(
+            model="tiny",
+            messages=messages_of(CASES["text"]),
+            modalities=["text", "audio"],
+            audio={"format": "pcm16"},
+            extra_body={"stage_params": {"talker": {"max_tokens": 300}}},
+        )
+        return reply.choices[0].message.audio.data
+
+    fault_free = whole()
+    pods.wait_until_empty()
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(whole)
+        (code2wav,) = pods.names("code2wav")
+        pods.cluster.wait_for(lambda: pods.load(code2wav)["heldBytes"], what="the first audio")
+        (victim,) = pods.busy("talker")
+        pods.cluster.signal(pods.namespace, victim, signal.SIGKILL)
+        assert answer.result() == fault_free
 
 
 def _speaking(client, frames):

@@ -22,6 +22,9 @@ class RequestError(Exception):
 class StageError(Exception):
     """A stage that was called has failed. Unless it is caught, the client gets `status` and the message."""
 
+    may_start_over = False
+    """The stage's replica was lost after the caller had read from it. Running the caller again would help."""
+
     def __init__(self, message: str, *, stage: str, status: int = 502, code: str | None = None):
         super().__init__(message)
         self.stage, self.status, self.code = stage, status, code

@@ -174,6 +174,8 @@ class Failed(Message, tag=45):
     message: str
     param: str | None = None
     code: str | None = None
+    may_start_over: bool = False
+    """It lost the replica of a call in mid-answer, which is as if its own had been lost."""
 
 
 class InputLost(Message, tag=46):

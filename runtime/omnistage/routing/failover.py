@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from omnistage.placement_protocol import Fence, Fenced
+from omnistage.placement_protocol import Failed, Fence, Fenced
 from omnistage.routing.failure import Failure
 from omnistage.routing.placement import History, Placement, State
 from omnistage.routing.recovery import decide, take_stock
@@ -18,7 +18,7 @@ class Failover:
         self._run, self._advance = run, advance
         self._round = 0
         self._lost: list[Placement] = []
-        self._reasons: dict[str, str] = {}
+        self._reasons: dict[str, str | Failed] = {}
         self._awaited: set[Placement] = set()
 
     @property
@@ -26,7 +26,7 @@ class Failover:
         """No stage is placed while it is unknown which streams will be there."""
         return bool(self._lost)
 
-    def lose(self, placement: Placement, reason: str) -> None:
+    def lose(self, placement: Placement, reason: str | Failed) -> None:
         """A loss during a round starts another, for all that is lost by then."""
         run = self._run
         assert placement.replica
@@ -70,10 +70,17 @@ class Failover:
         decision = decide(run.placements)
         if decision.hopeless:
             placement, why = decision.hopeless
-            message = f"its replica was lost ({self._reasons[placement.name]}), and {why}"
+            reason = self._reasons[placement.name]
+            message = (
+                reason.message
+                if isinstance(reason, Failed)
+                else f"its replica was lost ({reason}), and {why}"
+            )
             if placement.suspect:
                 placement.pool.clear_suspects()
-            run.fail(Failure(502, message, stage=placement.name, code="stage_lost"))
+            failure = Failure(502, message, stage=placement.name, code="stage_lost")
+            failure.may_start_over = not placement.retried
+            run.fail(failure)
             return
         for placement in decision.same:
             self._reset(placement)

@@ -9,6 +9,8 @@ logger = logging.getLogger(__name__)
 
 
 class Failure(Exception):
+    may_start_over = False
+
     def __init__(
         self,
         status: int,
@@ -28,7 +30,9 @@ def as_engine_error(failure: Failure) -> RequestError | StageError:
     """For the stage that asked for the work."""
     if failure.status < 500:
         return RequestError(str(failure), status=failure.status, param=failure.param, code=failure.code)
-    return StageError(str(failure), stage=failure.stage or "", status=failure.status, code=failure.code)
+    error = StageError(str(failure), stage=failure.stage or "", status=failure.status, code=failure.code)
+    error.may_start_over = failure.may_start_over
+    return error
 
 
 def stage_failure(status: int, stage: str, doing: str, cause: str, request: str | None = None) -> Failure:

@@ -191,6 +191,8 @@ class Run(RunState):
             case Failed(status=500, code=None):
                 id_ = self.spec.id
                 self.fail(stage_failure(500, placement.name, f"on request {id_}", report.message, id_))
+            case Failed(may_start_over=True) if not placement.retried:
+                self._failover.lose(placement, report)
             case Failed():
                 name = placement.name
                 self.fail(

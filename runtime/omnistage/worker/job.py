@@ -169,7 +169,7 @@ class Job:
             param, code = (None if field is None else _text(field) for field in (error.param, error.code))
             return Failed(self.stream, error.status, _text(error), param, code)
         except StageError as error:
-            return Failed(self.stream, error.status, _text(error), code=error.code)
+            return Failed(self.stream, error.status, _text(error), None, error.code, error.may_start_over)
         except Stalled as error:
             if service.is_helper:
                 logger.warning("%s, and other requests wait: the next stage computes the rest", error)

@@ -120,6 +120,9 @@ class Model(World):
     def computing(self, stage):
         return sum(w.compute_load.computing.count for w in self.workers.values() if w.stage.name == stage)
 
+    def has_produced(self):
+        return any(run.placements["conductor"].produced for run in self.routers[0].runs)
+
     def placement(self, stage):
         (run,) = self.router.runs
         return run.placements[stage]
@@ -198,6 +201,36 @@ async def test_a_replica_that_is_lost_in_mid_answer_fails_it_by_name(model, stag
     model.let(3)
     assert await model.finish(model.ask()[0]) == [ANSWER]
     await model.assert_all_released()
+
+
+async def whole_answer_under_way(model):
+    client = asyncio.create_task(texts(model.start("x", streamed=False)))
+    model.let(1)
+    await model.until(model.has_produced)
+    return client
+
+
+@pytest.mark.parametrize("stage", STAGES)
+async def test_a_loss_in_mid_answer_is_unseen_by_a_client_that_has_nothing_yet(model, stage):
+    client = await whole_answer_under_way(model)
+    lost = model.kill(model.placement(stage).replica.address)
+    await model.add(lost.name)
+    model.let(9)
+    assert await model.finish(client) == [ANSWER]
+    await model.assert_all_released()
+
+
+async def test_a_request_that_loses_a_member_twice_fails_by_its_name(model):
+    client = await whole_answer_under_way(model)
+    model.kill(model.placement("second").replica.address)
+    await model.until(lambda: not model.has_produced())
+    await model.settle()
+    model.let(2)
+    await model.until(model.has_produced)
+    model.kill(model.placement("second").replica.address)
+    (failure,) = await model.finish(client)
+    assert (failure.status, failure.code) == (502, "stage_lost")
+    assert "stage 'second': its replica was lost" in str(failure)
 
 
 async def test_a_producer_that_has_been_read_to_its_end_can_go(model):
