@@ -181,7 +181,7 @@ async def test_sleep_never_drops_a_draft_model(method, level, sleeps):
 
     client = mock.AsyncMock()
     client.vllm_config.speculative_config = SimpleNamespace(method=method)
-    weights = Weights(client, SimpleNamespace(model="a/b"))
+    weights = Weights(client, SimpleNamespace(model="a/b"), mock.AsyncMock())
     if sleeps:
         await weights.sleep(level)
     else:
@@ -200,9 +200,11 @@ async def test_blocks_count_as_cached_when_vllm_answers_before_their_send_has_re
         sent.set()
         await asyncio.Future()
 
-    prompt, sent = mock.Mock(), asyncio.Event()
+    prompt, sent = mock.Mock(settings={}), asyncio.Event()
     header = Prefilled({}, "", prompt.digest(), 1, tokens=20, layouts=[""])
-    prompt.inputs = SimpleNamespace(blocks=blocks, encoded=None, prefilled=header)
+    prompt.inputs = SimpleNamespace(
+        blocks=blocks, encoded=None, prefilled=header, prefiller="", skip=mock.Mock()
+    )
     async with Handover(mock.Mock(ipc=ipc, ranks=1, block_tokens=16), prompt) as handover:
         transfer_id = handover.begin()["kv_transfer_params"]["transfer_id"]
         with mock.patch.object(Line, "send", send_and_linger), call(ipc.path, Handshake(transfer_id)):

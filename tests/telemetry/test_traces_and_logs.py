@@ -87,7 +87,7 @@ def test_a_failure_is_found_by_its_request_id_and_nothing_quotes_the_prompt(obse
     assert {record["request"] for record in found.values()} == {failed.value.request_id}
     assert (found["omnistage.access"]["status"], found["omnistage.access"]["stage"]) == (500, "think")
     wait_for(lambda: sum(span.status.code == span.status.STATUS_CODE_ERROR for _, span in spans) == 2, 60)
-    assert "hunter2" in found["omnistage.worker.job"]["exception"]
+    assert "hunter2" in found["omnistage.worker.service"]["exception"]
     assert "hunter2" not in str(spans)
     assert "private" not in running.log + str(spans)
 

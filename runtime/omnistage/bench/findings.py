@@ -12,8 +12,6 @@ Counts = dict[tuple[str, str], float]
 """By metric and stage."""
 Level = dict[str, Any]
 
-STARTED = ("process_start_time_seconds", "")
-"""It tells one gateway's counts from another's."""
 _RUNS = ("omnistage_runs_total", "")
 _WORK = "omnistage_stage_work_seconds_total"
 _NEARLY_ALL = 0.9

@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from omnistage.bench import report, routes
 from omnistage.bench.findings import Level, advise, summarise
-from omnistage.bench.scrape import scrape
+from omnistage.bench.scrape import counts_since, scrape
 from omnistage.bench.sweep import Refused, run_level
 from omnistage.cli.arguments import require_extra
 
@@ -145,7 +145,7 @@ async def _sweep(
                 progress.update(bar, description=f"{clients} at once")
                 before = await scrape(url, key)
                 seen = await run_level(session, url, probe, clients, total, lambda: progress.advance(bar))
-                levels.append(summarise(clients, seen, before, await scrape(url, key, before)))
+                levels.append(summarise(clients, seen, *await counts_since(before, url, key)))
         return levels
 
 

@@ -8,7 +8,7 @@ import uvloop
 
 from omnistage.bench import plan as planning
 from omnistage.bench.findings import work_between
-from omnistage.bench.scrape import scrape
+from omnistage.bench.scrape import counts_since, scrape
 from omnistage.cli.arguments import file_option, pipelines_in
 from omnistage.cli.bench import base_of, console_beside, load_options, measure
 from omnistage.spec.gpu_budget import in_gpus
@@ -83,4 +83,4 @@ async def _watch(url: str, key: str | None, seconds: int) -> dict[str, float]:
         return {}
     click.echo(f"Watching {url} for {seconds} s", err=True)
     await asyncio.sleep(seconds)
-    return work_between(before, await scrape(url, key, before))
+    return work_between(*await counts_since(before, url, key))

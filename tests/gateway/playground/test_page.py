@@ -147,7 +147,7 @@ def test_the_oldest_turns_go_when_the_context_is_full(page):
         expect(say(page, text)).to_contain_text("Timings")
     page.evaluate(STAGE_PARAMS, {"think": {"context": 0}})
     expect(say(page, "too long by itself").get_by_role("alert")).to_contain_text("too long")
-    page.evaluate(STAGE_PARAMS, {"think": {"context": 3}})
+    page.evaluate(STAGE_PARAMS, {"think": {"context": 3, "show": True}})
     page.locator("#picker").set_input_files(QUESTION)  # its transcript comes first, and the refusal after it
     answer = say(page, "show")
     assert history_in(answer)[:-1] == ["two", "You said: two"]
