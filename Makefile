@@ -4,21 +4,24 @@ BIN := .venv/bin
 ENV := .venv/installed
 TINY_CHAT := .cache/tiny-chat
 
-.PHONY: demo test test-quick test-local test-cluster test-answers lint models example-models generate lock
+.PHONY: demo test test-quick test-local test-cluster test-cluster-models test-answers lint models example-models generate lock
 .PHONY: preflight-tables
 
 demo: $(ENV)  ## Run the voice pipeline on the CPU, ask it a question aloud, and write answer.wav [CHAT_MODEL=...]
 	@$(BIN)/python -m scripts.demo
 
-test: test-quick models  ## All that CI runs: the quick tier, then the next two side by side
-	$(MAKE) --jobs=2 --keep-going --output-sync test-local test-cluster
+test: test-quick models  ## All that CI runs: the quick tier, then the next three, two at a time
+	$(MAKE) --jobs=2 --keep-going --output-sync test-cluster test-local test-cluster-models
 
 test-local: $(ENV)  ## Real processes and real models. Run `make models` first.
 	$(BIN)/pytest -q tests -m "slow and not models and not long"
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests -m "models and not long"
 
-test-cluster: $(ENV)  ## The scenarios on the test cluster. Run `make models` first.
-	$(BIN)/pytest -q e2e -m "not long"
+test-cluster: $(ENV)  ## The scenarios on the test cluster, with `python` stages
+	$(BIN)/pytest -q e2e -m "not models and not long"
+
+test-cluster-models: $(ENV)  ## Those with real models. Run `make models` first.
+	$(BIN)/pytest -q e2e -m "models and not long"
 
 test-answers: example-models  ## The tests of real models, with the examples' language model for the tiny one
 	HF_HUB_OFFLINE=1 TEST_CHAT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct \

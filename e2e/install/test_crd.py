@@ -74,7 +74,7 @@ def test_the_examples_are_accepted(cluster, example):
 
 def test_explain_describes_fields(cluster):
     text = cluster.wait_for(lambda: cluster.kubectl("explain", "omnipipeline.spec.stages.gpu").stdout)
-    assert "GPUs for each replica." in text
+    assert "GPUs for each pod." in text
 
 
 def test_several_stages_may_yield_data_or_nothing(cluster):

@@ -123,6 +123,7 @@ def test_the_operator_and_the_gateway_are_small_and_have_no_torch(builder, image
     assert packages & {"omnistage", "torch", "vllm"} == {"omnistage"}
 
 
+@pytest.mark.long
 def test_a_change_of_our_code_keeps_the_layer_of_dependencies(builder, tmp_path):
     for name in ("images", "locks", "make", "operator", "runtime"):
         shutil.copytree(CHECKOUT / name, tmp_path / name)

@@ -25,6 +25,7 @@ from e2e.product import (
     openai_client,
     pipeline,
     python_stage,
+    restart_operator,
     wait_ready,
 )
 
@@ -141,8 +142,7 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
         ]
 
     with ExitStack() as stack:
-        to_operator = stack.enter_context(ExitStack())
-        url = to_operator.enter_context(cluster.forward(OPERATOR_NAMESPACE, "scrape", "http"))
+        url = stack.enter_context(cluster.forward(OPERATOR_NAMESPACE, "scrape", "http"))
         jobs = [
             target(url, shipped["PodMonitor", f"{RELEASE}-operator"], pod_of(OPERATOR_NAMESPACE, selector))
         ]
@@ -196,5 +196,6 @@ def test_every_panel_has_data_and_every_alert_can_fire(cluster, operator, namesp
         nowhere = {"podTemplate": {"spec": {"nodeSelector": {"none": "such"}}}}
         cluster.apply(namespace, pipeline("homeless", think | {"replicas": 0}, gateway=nowhere))
         cluster.wait_for(lambda: all(query(f"({expression}) {ours}") for expression in ungated), 60)
-        to_operator.close()
+        cluster.kubectl("delete", "-n", OPERATOR_NAMESPACE, "service", "scrape")
+        restart_operator(cluster)
         cluster.wait_for(lambda: query(leaderless), 60)

@@ -169,6 +169,7 @@ def test_the_count_never_dips(cluster, namespace):
     assert counts(states) == [3, 4, 5, 6]
 
 
+@pytest.mark.long
 def test_switching_the_provider_leaves_nothing_behind(cluster, namespace):
     version = {"name": "v1alpha1", "served": True, "storage": True}
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}

@@ -78,7 +78,7 @@ def test_it_has_what_vllm_omni_declares(packages):
     assert {canonicalize_name(each.name) for each in declared} - packages.keys() == FOR_GPU_STAGES
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_every_model_class_and_stage_processor_imports_with_those_packages_alone(packages, tmp_path):
     (site := tmp_path / "site").mkdir()
