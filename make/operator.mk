@@ -1,7 +1,7 @@
 .PHONY: test-operator-long bench-operator test-gpu-budget bench-gpu-budget bench-waking
 
 test-operator-long: $(ENV)  ## More random edits and kills, steady load on an HPA, OpenShift's user IDs, long stalls
-	$(BIN)/pytest -q -m long e2e/install/test_admission.py e2e/install/test_chart.py e2e/operator/test_operator.py \
+	$(BIN)/pytest -q -m long e2e/install/test_admission.py e2e/operator/test_operator.py \
 		e2e/operator/test_convergence.py e2e/operator/test_leader.py \
 		e2e/operator/test_placement.py e2e/operator/test_scaling.py tests/local/test_up.py
 

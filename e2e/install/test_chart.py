@@ -22,7 +22,6 @@ CRD = "crd/omnipipelines.omnistage.io"
 API = "apiservice/v1beta1.external.metrics.k8s.io"
 
 
-@pytest.mark.long
 def test_helm_3_upgrades_the_crd_and_restarts_no_model_and_plain_manifests_work_too(cluster, namespace):
     def edit(**fields):
         unscheduled = {"spec": {"schedulerName": "none"}}
