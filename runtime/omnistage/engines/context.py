@@ -27,6 +27,8 @@ class Node:
     address: str
     leader: str
     ports: GroupPorts
+    token: str = field(repr=False)
+    """A secret of this replica's nodes."""
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class GroupLeader:
         address = _own_address(self._followers[1])
         ports = GroupPorts(*(reserve_port(address) for _ in GroupPorts._fields))
         self._send(json.encode(ports))
-        return Node(0, self._nodes, address, address, ports)
+        return Node(0, self._nodes, address, address, ports, self._token)
 
     def tell(self, state: str) -> None:
         if self._complete.is_set() and state != self._state and state != "loading":
@@ -172,7 +172,7 @@ class GroupFollower:
         except BaseException:
             self._writer.close()
             raise
-        return Node(self.rank, self._nodes, _own_address(self._writer), host, ports)
+        return Node(self.rank, self._nodes, _own_address(self._writer), host, ports, self._token)
 
 
 async def _next_line(reader: asyncio.StreamReader) -> bytes:

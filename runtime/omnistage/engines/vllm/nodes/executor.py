@@ -26,6 +26,8 @@ def prepare_node(node: Node) -> None:
     import psutil
 
     os.environ.setdefault("VLLM_HOST_IP", node.address)
+    os.environ.setdefault("RAY_AUTH_MODE", "token")
+    os.environ.setdefault("RAY_AUTH_TOKEN", node.token)
     for interface, addresses in psutil.net_if_addrs().items():
         if any(each.address == node.address for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
