@@ -1,11 +1,12 @@
 """vLLM-Omni's private interfaces are as engines/vllm_omni knows them."""
 
 import json
+from importlib.metadata import entry_points
 
 import pytest
 
 from omnistage.engines.vllm.faults import SetupError
-from omnistage.engines.vllm_omni import pin
+from omnistage.engines.vllm_omni import pin, plugins
 from scripts.omni_interfaces import DIGESTS, digest_of
 from tests.engines.vllm_omni.tiny import ROOT
 
@@ -14,6 +15,11 @@ def test_no_interface_that_we_rely_on_has_changed():
     known = json.loads(DIGESTS.read_text())
     changed = [name for name, digest in known.items() if digest == "gone" or digest_of(name) != digest]
     assert not changed, "adapt engines/vllm_omni to these, then run scripts/omni_interfaces.py"
+
+
+@pytest.mark.parametrize("group", ["vllm.general_plugins", "vllm_omni.general_plugins"])
+def test_schedulers_and_ranks_each_find_our_connector(group):
+    assert entry_points(group=group)["omnistage"].load() is plugins.register
 
 
 @pytest.mark.parametrize("file", ["pyproject.toml", "locks/omni.txt"])
