@@ -88,7 +88,8 @@ def in_words(plan: Plan, claims: Sequence[Claim]) -> str:
     (claim,) = (each for each in claims if each.stage == plan.bottleneck)
     spare = plan.gpus - sum(plan.replicas[each.stage] * each.gpus for each in claims)
     return (
-        f"With {in_gpus(plan.gpus)}, expect {plan.requests_per_second:.3g} requests a second. "
+        f"With {in_gpus(plan.gpus)}, expect {plan.requests_per_second:.3g} requests a second, "
+        "if full replicas keep the pace that was measured. "
         f"Stage {claim.stage!r} limits the pipeline: {why_no_more(claim, plan.replicas[claim.stage])}."
         + (f" {in_gpus(spare)} would be left over." if spare else "")
     )
