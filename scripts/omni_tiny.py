@@ -60,7 +60,9 @@ CODEC = {
     "codec_think_eos_id": 2157,
 }
 TEMPLATE = """\
-{%- for message in messages %}{{ '<|im_start|>' + message.role + '\n' }}
+{%- if tools %}{{ '<|im_start|>system\n' + tools | tojson + '<|im_end|>\n' }}{% endif %}
+{%- for message in messages %}{{ '<|im_start|>' + message.role.replace('tool', 'user') + '\n' }}
+{%- for call in message.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}
 {%- if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}
 {%- if part.type == 'text' %}{{ part.text }}
 {%- elif 'audio' in part.type %}{audio_bos_token}{audio_token}{audio_eos_token}

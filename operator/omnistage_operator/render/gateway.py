@@ -6,6 +6,7 @@ from omnistage.spec.base import GATEWAY
 from omnistage.spec.configs import (
     API_KEYS_VARIABLE,
     CONTROL_TOKEN_VARIABLE,
+    DATA_VARIABLE,
     GRPC_PORT,
     HTTP_PORT,
     PUBLIC_PORT,
@@ -31,11 +32,12 @@ from omnistage_operator.names import (
 )
 from omnistage_operator.observed import Observed, layout_of, revision_of, stage_of
 from omnistage_operator.render.objects import config_map, deployment, identity, owned
-from omnistage_operator.render.pods import CONFIG_FOLDER, CONFIG_VOLUME, from_secret, pod_template
+from omnistage_operator.render.pods import CONFIG_FOLDER, CONFIG_VOLUME, USER_ID, from_secret, pod_template
 from omnistage_operator.render.resources import GATEWAY_REQUESTS, with_defaults
 from omnistage_operator.render.rollout import must_make_room, wanted_replicas
 
 _FILE = "gateway.json"
+_DATA_FOLDER = "/var/lib/omnistage"
 _KEYS_FOLDER = "/var/run/omnistage/api-keys"
 
 
@@ -68,6 +70,12 @@ def gateway_objects(
         pod["volumes"] = [{"name": "api-keys", "secret": {"secretName": keys.name, **items}}]
         container["volumeMounts"] = [{"name": "api-keys", "mountPath": _KEYS_FOLDER, "readOnly": True}]
         container["env"].append({"name": API_KEYS_VARIABLE, "value": _KEYS_FOLDER})
+    if storage := gateway.storage:
+        claim = {"name": "data", "persistentVolumeClaim": {"claimName": storage.claim_name}}
+        pod.setdefault("volumes", []).append(claim)
+        pod["securityContext"] = {"fsGroup": USER_ID, "fsGroupChangePolicy": "OnRootMismatch"}
+        container.setdefault("volumeMounts", []).append({"name": "data", "mountPath": _DATA_FOLDER})
+        container["env"].append({"name": DATA_VARIABLE, "value": _DATA_FOLDER})
     nodes = json.loads(settings)["graph"]["nodes"]
     needed = ",".join(name for node in nodes for name in (node["name"], *node.get("members", ())))
     template = pod_template(pipeline, GATEWAY, gateway, config, images, installation, container, pod)

@@ -13,7 +13,7 @@ from omnistage.local.layout import Layout
 from omnistage.local.reload import Reloader
 from omnistage.local.supervisor import StartFailed, Supervisor
 from omnistage.local.view import View
-from omnistage.spec.configs import GRPC_PORT, HTTP_PORT
+from omnistage.spec.configs import DATA_VARIABLE, GRPC_PORT, HTTP_PORT
 from omnistage.spec.faults import InvalidPipeline
 from omnistage.spec.files import read_pipelines
 from omnistage.spec.pipeline import OmniPipeline
@@ -26,6 +26,11 @@ from omnistage.spec.pipeline import OmniPipeline
 @click.option("--host", default=LOOPBACK, show_default=True, help="The gateway's. Stages stay on loopback.")
 @click.option("--name", help="The pipeline to run, if the file has several.")
 @click.option("--no-api-keys", is_flag=True, help="Serve anyone, although the file has apiKeysSecretRef.")
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, writable=True, resolve_path=True),
+    help="A folder for uploaded voices and videos.",
+)
 @click.option("--reload", is_flag=True, help="Restart each stage whose code or settings you edit.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the stages' logs while they load.")
 def up(
@@ -35,6 +40,7 @@ def up(
     host: str,
     name: str | None,
     no_api_keys: bool,
+    data_dir: str | None,
     reload: bool,
     verbose: bool,
 ) -> None:
@@ -43,6 +49,8 @@ def up(
         raise click.UsageError("--reload needs a file to watch.")
     if reload:  # Python would miss an edit that keeps a file's size, within the second of the last
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    if data_dir:
+        os.environ[DATA_VARIABLE] = data_dir
     pipeline = _choose(pipelines_in(file), name)
     check_api_keys(pipeline, no_api_keys)
     try:

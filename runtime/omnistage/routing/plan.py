@@ -7,13 +7,24 @@ from omnistage.routing.failure import Failure
 from omnistage.spec.base import GATEWAY, KINDS, REQUEST, Output
 from omnistage.spec.flow import flow
 from omnistage.spec.graph import Graph, Node, RouteName
-from omnistage.transport.codec import AUDIO, DATA, IMAGE, KIND_BITS, REASONING, TEXT, TOOL_CALL, mask_of
+from omnistage.transport.codec import (
+    AUDIO,
+    DATA,
+    IMAGE,
+    KIND_BITS,
+    REASONING,
+    TEXT,
+    TOOL_CALL,
+    VIDEO,
+    mask_of,
+)
 
 CLIENT_KINDS: Mapping[str, int] = {
     "text": TEXT | REASONING | TOOL_CALL,
     "transcript": TEXT | DATA,
     "audio": AUDIO,
     "image": IMAGE,
+    "video": VIDEO | AUDIO,
     "embedding": DATA,
     "data": DATA,
 }

@@ -24,7 +24,7 @@ NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=63)]
 Kind = Literal["text", "audio", "image", "video", "tensors", "toolCall", "reasoning", "data"]
 KINDS: frozenset[Kind] = frozenset(get_args(Kind))
-Output = Literal["text", "audio", "image", "transcript", "embedding", "data", "none"]
+Output = Literal["text", "audio", "image", "video", "transcript", "embedding", "data", "none"]
 CHAT_OUTPUTS: tuple[Literal["text", "audio", "image"], ...] = ("text", "audio", "image")
 SINK_OUTPUTS = ("data", "none")
 """Several stages may have one of these. No request asks for them: they run for each that reaches them."""

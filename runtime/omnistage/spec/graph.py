@@ -32,6 +32,7 @@ OUTPUT_KIND: Mapping[Output, Kind] = {
     "transcript": "text",
     "audio": "audio",
     "image": "image",
+    "video": "video",
     "embedding": "data",
     "data": "data",
 }
@@ -103,7 +104,7 @@ class Node(Model):
 
     @property
     def needs_whole_input(self) -> bool:
-        return self.role in ("chat", "omni", "transcription", "embedding")
+        return self.role in ("chat", "transcription", "embedding")
 
     @property
     def reads_messages(self) -> bool:
@@ -185,6 +186,8 @@ class Graph(Model):
         """For each route that the pipeline serves, the stages that can take part."""
         answers = [node.name for output, node in self.outputs.items() if output in CHAT_OUTPUTS]
         routes = {"chat": self.upstream(answers or [sink.name for sink in self.sinks])}
+        if filmer := self.outputs.get("video"):
+            routes["videos"] = self.upstream([filmer.name])
         if embedder := self.outputs.get("embedding"):
             routes["embeddings"] = self.upstream([embedder.name])
         for name in ROUTE_KINDS:
@@ -267,7 +270,7 @@ def _called_for(name: str, stages: list[Stage]) -> list[str]:
 
 def _yields(member: Stage, is_last: bool) -> list[Kind]:
     if member.output and member.output in OUTPUT_KIND:
-        return [OUTPUT_KIND[member.output]]
+        return _ANSWER if member.output == "text" else [OUTPUT_KIND[member.output]]
     return _MEDIA if is_last else ["text"]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from omnistage.spec.base import MAX_STAGES, Model
-from omnistage.spec.fields.access import ModelCache, NetworkPolicy, SecretReference
+from omnistage.spec.fields.access import ModelCache, NetworkPolicy, SecretReference, Storage
 from omnistage.spec.fields.gateway import GatewaySettings
 from omnistage.spec.fields.pods import PodFields
 from omnistage.spec.fields.scaling import Autoscaling
@@ -69,6 +69,8 @@ class Gateway(PodFields, GatewaySettings):
     """Publish the gateway through the Gateway API."""
     api_keys_secret_ref: SecretReference | None = None
     """Require an API key: any line of any of the Secret's values, or of `key`. Edits need no restart."""
+    storage: Storage | None = None
+    """Where uploaded voices and videos are kept. Locally: `omnistage up --data-dir`."""
 
 
 class PipelineSpec(Model):

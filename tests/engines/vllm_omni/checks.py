@@ -35,7 +35,6 @@ def requests_are_judged(client, expected):
         (Case("Hi", voice="nobody"), {}, "no voice 'nobody'; the model has chelsie, ethan"),
         (Case("forbidden"), {}, "stage 'guard': the guard says no"),
         (Case("Hi"), {"stage_params": {"talker": {"top_k": 1.5}}}, "stage 'talker': Expected `int`"),
-        (Case("Hi"), {"stop": ["."]}, "cannot be stopped at a string"),
         (Case("Hi" * 3000), {}, "2048"),
     ]
     for case, extra, message in refusals:

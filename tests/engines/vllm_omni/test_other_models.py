@@ -1,9 +1,6 @@
 """Tiny checkpoints of other families, from `omnistage init --cpu` to an answer through `omnistage up`."""
 
 import io
-import os
-import subprocess
-import sys
 from base64 import b64decode
 from contextlib import contextmanager
 
@@ -11,30 +8,21 @@ import numpy as np
 import openai
 import PIL.Image
 import pytest
-import yaml
 
 from omnistage.client import Control
 from tests.engines.vllm_omni import tiny
 from tests.engines.vllm_omni.cases import CASES, messages_of, open_stream, read
-from tests.running import up
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
 
 @contextmanager
 def served(kind, folder, logged="", edit=lambda stages: stages):
-    model = tiny.checkpoint(kind, folder / "tiny")
-    command = [sys.executable, "-m", "omnistage", "init", model, "--cpu"]
-    (file := folder / "pipeline.yaml").write_bytes(
-        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    )
-    document = yaml.safe_load(file.read_text())
-    assert document["metadata"]["name"] == "tiny"
+    document = tiny.initialised(tiny.checkpoint(kind, folder / "tiny"))
     document["spec"]["stages"] = edit(document["spec"]["stages"])
-    file.write_text(yaml.safe_dump(document))
-    with up(file, timeout=1200, env=os.environ | {"HF_HUB_OFFLINE": "1"}) as running:
+    with tiny.served(document, folder) as running:
         yield running.client.with_options(timeout=300)
-        first = yaml.safe_load(file.read_text())["spec"]["stages"][0]["name"]
+        first = document["spec"]["stages"][0]["name"]
         assert Control(running.url).collective_rpc("weights_checksum", stages=[first])
         assert logged in running.log
 
@@ -75,17 +63,28 @@ def test_qwen3_tts_reads_aloud(tmp_path):
 
 
 AGENT = """
+import asyncio
+
 from omnistage import Engine, Text
 
 class Agent(Engine):
     async def generate(self, request):
         settings = {"voice": "vivian", "seed": 1, "max_new_tokens": 30}
-        async for chunk in request.call("code2wav", Text("Hello there."), params=settings):
+        heard = asyncio.Event()
+
+        async def written():
+            yield Text("Hello there. Good")
+            await heard.wait()
+            yield Text("bye now.")
+
+        text = written() if (await anext(request.input)).text == "streamed" else Text("Hello there.")
+        async for chunk in request.call("code2wav", text, params=settings):
+            heard.set()
             yield chunk
 """
 
 
-def test_a_stage_calls_qwen3_tts(tmp_path):
+def test_a_stage_calls_qwen3_tts_which_speaks_while_the_text_is_written(tmp_path):
     def called(stages):
         agent = {
             "name": "agent",
@@ -97,9 +96,12 @@ def test_a_stage_calls_qwen3_tts(tmp_path):
 
     (tmp_path / "agent.py").write_text(AGENT)
     with served("qwen3-tts", tmp_path, edit=called) as client:
-        sound = client.audio.speech.create(
-            model="tiny", input="x", voice="any", response_format="pcm"
-        ).content
+        sound, streamed = (
+            client.audio.speech.create(model="tiny", input=how, voice="any", response_format="pcm").content
+            for how in ("whole", "streamed")
+        )
+    assert streamed.startswith(sound)
+    assert len(streamed) > len(sound) + 24_000
     assert len(sound) > 24_000
     assert np.frombuffer(sound, "<i2").std() > 0
 

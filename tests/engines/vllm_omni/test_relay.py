@@ -22,7 +22,7 @@ STAGES = ["first", "second"]
 class Counting:
     """The first stage puts three payloads, when it is let to. The second gives each as an output."""
 
-    chunked, capacity = True, 2
+    chunked, capacity, deterministic = True, 2, False
 
     def __init__(self, place, address, gate):
         self.client, self.running = self, {}
@@ -33,6 +33,9 @@ class Counting:
         name = bytes(frames[0]).decode()
         self.running[name] = asyncio.create_task(self._run(name))
         return name, asyncio.sleep(0)
+
+    async def set_up(self):
+        pass
 
     async def abort(self, names):
         for name in names:
@@ -203,6 +206,18 @@ async def test_a_replica_that_is_lost_in_mid_answer_fails_it_by_name(model, stag
     await model.assert_all_released()
 
 
+async def test_a_lost_decoder_is_replayed_from_the_log_of_the_stage_before(model):
+    for member in model.members[1:]:
+        member.deterministic = True
+    client, heard = model.ask()
+    model.let(1)
+    await model.until(lambda: heard)
+    model.kill(model.placement("second").replica.address)
+    model.let(2)  # too few for the first stage to run again
+    assert await model.finish(client) == [ANSWER]
+    await model.assert_all_released()
+
+
 async def whole_answer_under_way(model):
     client = asyncio.create_task(texts(model.start("x", streamed=False)))
     model.let(1)
@@ -258,18 +273,22 @@ async def test_a_stages_compute_time_is_its_engines(model):
 async def test_a_slow_client_holds_back_the_members_and_not_the_orchestrators_queues():
     given, delivered = 0, asyncio.Queue()
 
-    async def outputs():
-        nonlocal given
-        while True:
-            given += 1
-            yield Data([""])
-            await asyncio.sleep(0)
+    class Outputs:
+        async def __aiter__(self):
+            nonlocal given
+            while True:
+                given += 1
+                yield Data([""])
+                await asyncio.sleep(0)
+
+        def cancel(self):
+            pass
 
     async def answer():
         while True:
             yield Text(str(await delivered.get()))
 
-    request = Request(id="r", input=(), caller=lambda *_: outputs())
+    request = Request(id="r", input=(), caller=lambda *_: Outputs())
     served = MemberCalls(request, "id", ["only"], lambda *output: delivered.put_nowait(output)).serve(
         answer()
     )

@@ -34,7 +34,7 @@ def test_a_picture_s_settings_go_to_the_diffusion_stage():
 
 
 def test_a_speech_model_leaves_a_chat_s_sampling_to_the_language_model():
-    speaker = {"takes": [Sampling], "route": "audio", "members": [Stage(name="tts")]}
+    speaker = {"takes": [Sampling], "route": "speech", "members": [Stage(name="tts")]}
     assert shared({"max_tokens": 5}, **speaker).stages == [{}]
     assert shared({"seed": 5}, **speaker, chat=False).stages == [{"seed": 5}]
 
@@ -42,7 +42,7 @@ def test_a_speech_model_leaves_a_chat_s_sampling_to_the_language_model():
 @pytest.mark.parametrize(
     ("params", "param"),
     [
-        ({"tools": []}, "tools"),
+        ({"bad_words": []}, "bad_words"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"seed": 2**63}, "seed"),
         ({"stage_params": {"talker": {"stop_token_ids": [10**9]}}}, "stop_token_ids"),

@@ -11,6 +11,8 @@ from typing import Any
 
 import yaml
 
+from tests.running import Running, up
+
 ROOT = Path(__file__).parents[3]
 LIMITS = {
     "max_num_seqs": 4,
@@ -26,9 +28,23 @@ SAMPLING = {
 }
 
 
-def checkpoint(kind: str, folder: Path) -> str:
-    subprocess.run([sys.executable, ROOT / "scripts/omni_tiny.py", kind, folder], check=True, timeout=300)
+def checkpoint(kind: str, folder: Path, script: str = "omni_tiny.py") -> str:
+    subprocess.run([sys.executable, ROOT / "scripts" / script, kind, folder], check=True, timeout=300)
     return str(folder)
+
+
+def initialised(model: str) -> Any:
+    command = [sys.executable, "-m", "omnistage", "init", model, "--cpu"]
+    return yaml.safe_load(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@contextmanager
+def served(document: Any, folder: Path) -> Iterator[Running]:
+    (file := folder / "pipeline.yaml").write_text(yaml.safe_dump(document))
+    flags = [f"--data-dir={folder / 'data'}"]
+    with up(file, timeout=1200, env=os.environ | {"HF_HUB_OFFLINE": "1"}, flags=flags) as running:
+        running.client = running.client.with_options(timeout=600)
+        yield running
 
 
 def stages(model: str, chunked: bool) -> list[dict[str, Any]]:

@@ -14,6 +14,8 @@ from omnistage.chunks import Data, Tensors
 
 Frame = bytes | bytearray | memoryview
 Verb = Literal["add", "abort"]
+FORCED_TOKENS = "omnistage_forced_tokens"
+"""In a request's `extra_args`: the tokens that its answer begins with."""
 
 
 def order(verb: Verb, frames: Sequence[Frame]) -> Tensors:

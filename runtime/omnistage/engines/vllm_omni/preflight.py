@@ -7,14 +7,14 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from omnistage.engines.vllm_omni.config.rules import MODEL_WIDE_ARGS
+from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, MODEL_WIDE_ARGS
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.spec.faults import Fault, suggest
 from omnistage.spec.pipeline import OmniPipeline
 from omnistage.spec.preflight.surroundings import Surroundings
 from omnistage.spec.stage import Stage
 
-_DIFFUSION: dict[str, Any] = {"stages": ["diffusion"], "outputs": ["image"], "obstacle": None}
+_DIFFUSION: dict[str, Any] = {"stages": ["diffusion"], "obstacle": None}
 """A diffusion model with no pipeline of its own."""
 
 
@@ -32,7 +32,7 @@ def faults(
     members = source.members(pipeline.stages)
     sources = [each for each in map(VllmOmniSource.of, members) if each]
     known = _table()["settings"]
-    for flag in source.args.keys() - {*MODEL_WIDE_ARGS, *known}:
+    for flag in source.args.keys() - {*MODEL_WIDE_ARGS, *CONDUCTOR_ARGS, *known}:
         hint = suggest(flag, known, "see its deploy files")
         yield Fault(
             ("vllmOmni", "args", flag), f"vLLM-Omni {_table()['version']} has no such setting; {hint}"

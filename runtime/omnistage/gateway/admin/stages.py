@@ -9,7 +9,7 @@ from msgspec import json
 
 from omnistage.gateway.pipeline import Pipeline
 from omnistage.gateway.server.errors import invalid
-from omnistage.placement_protocol import CHANGES, SLEEP, UPDATE_WEIGHTS, Outcome
+from omnistage.placement_protocol import CHANGES, SLEEP, UPDATE_WEIGHTS, WAKE, Outcome
 from omnistage.routing.admin.collective import DESCRIBE, call_stage, next_version
 from omnistage.spec.faults import suggest
 
@@ -36,6 +36,8 @@ class Stages:
             for name in set(named).difference(self.names):
                 raise invalid("stages", f"unknown stage {name!r:.70}; {suggest(name[:70], self.names)}")
             wanted = self._with_halves(set(named)) if method == UPDATE_WEIGHTS else set(named)
+            if method in (SLEEP, WAKE):  # no request gets past a model's first stage, so they wait before it
+                wanted |= {node.name for node in self._graph.nodes if next(iter(node.members), None) in named}
             return [name for name in self.names if name in wanted], []
         described = await self.describe()
         skipped = [
@@ -53,7 +55,11 @@ class Stages:
     ) -> list[Outcome]:
         # One version for all stages, by which prefill and decode know that their weights are the same.
         version = next_version(self._pools.values()) if method in CHANGES else 0
-        if len(held := self._to_hold(names, method)) < 2:  # a replica sees to its own requests
+        held = self._to_hold(names, method)
+        if not held or (
+            len(held) == 1 and held.issubset(names) and not self._graph.by_name[min(held)].members
+        ):
+            # A replica sees to its own requests.
             return await self._call_each(names, method, arguments, seconds, version)
         deadline = monotonic() + seconds
         async with self._holds.over(held, version, seconds) as error:

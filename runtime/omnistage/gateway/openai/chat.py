@@ -48,15 +48,14 @@ async def ask_for(request: web.Request, body: ChatBody) -> PipelineRequest:
     conversation = Conversation(body.messages, pipeline.taps, request[CLAIM])
     outputs = _outputs(body, pipeline)
     plan = pipeline.plan_chat(mask_of(conversation.kinds), outputs)
-    if "audio" in outputs:
-        body.voice = await app[VOICES].resolve(body.voice)
+    voice = await app[VOICES].settings_for(body.voice, request[CLAIM]) if "audio" in outputs else {}
     await conversation.fetch(app[FETCHER])
     if conversation.has_video and _takes_audio(pipeline, mask_of(conversation.kinds), outputs):
         await conversation.add_sound_tracks()
         plan = pipeline.plan_chat(mask_of(conversation.kinds), outputs)
     if asked := body.prompt_settings():
         plan = showing_prompt(plan, next(iter(asked)))
-    settings = body.settings(plan)
+    settings = body.settings(plan, voice)
     chunks = await conversation.chunks()
     await conversation.read_earlier_turns(plan, app[SPOKEN_TURNS], body.stage_params, body.metadata or {})
     return body.ask(

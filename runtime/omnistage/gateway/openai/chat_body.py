@@ -14,7 +14,7 @@ from omnistage.gateway.openai.fields import (
     VoiceId,
     voice_name,
 )
-from omnistage.gateway.openai.image_fields import Guidance, Side, Size, Steps, checked_size
+from omnistage.gateway.openai.image_fields import Guidance, Side, Size, Steps, size_from
 from omnistage.gateway.pipeline import Settings, honoured
 from omnistage.gateway.server.errors import invalid, unsupported
 from omnistage.routing.plan import Plan
@@ -69,11 +69,7 @@ class ChatBody(ChatGeneration, kw_only=True):
             if self.tool_choice not in (None, "none", "auto"):
                 raise invalid("tool_choice", "there are no `tools` to choose from")
             self.tools = self.tool_choice = self.parallel_tool_calls = None
-        if self.width or self.height:
-            if self.size or not (self.width and self.height):
-                raise invalid("width", "give both `width` and `height`, or `size`")
-            self.size = f"{self.width}x{self.height}"
-        self.size = checked_size(self.size)
+        self.size = size_from(self.size, self.width, self.height)
         self.voice = voice_name((self.audio and self.audio.voice) or self.voice or self.speaker)
 
     @property
@@ -85,13 +81,14 @@ class ChatBody(ChatGeneration, kw_only=True):
         content = last.get("content") or ""
         return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
 
-    def settings(self, plan: Plan) -> Settings:
+    def settings(self, plan: Plan, voice: dict[str, Any]) -> Settings:
+        """`voice` is what `Voices` makes of the one that is asked for."""
         chat = self.sampling() | self.given(*_CHAT)
         if self.logprobs:
             chat |= self.given("logprobs", "top_logprobs")
         speech: dict[str, Any] = {}
         if any("audio" in step.outputs for step in plan):
-            speech = self.given("voice", "instructions", "language")
+            speech = voice | self.given("instructions", "language")
             speech |= self.audio.given("speed") if self.audio else {}
         return honoured(plan, {"chat": chat, "speech": speech, "omni": self.given(*_OMNI)})
 

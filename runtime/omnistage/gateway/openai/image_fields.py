@@ -14,7 +14,11 @@ Steps = Annotated[int, Meta(ge=1, le=1000)]
 Guidance = Annotated[float, Meta(ge=0, le=1000)]
 
 
-def checked_size(size: str | None) -> str | None:
+def size_from(size: str | None, width: int | None = None, height: int | None = None) -> str | None:
+    if width or height:
+        if size or not (width and height):
+            raise invalid("width", "give both `width` and `height`, or `size`")
+        return f"{width}x{height}"
     if size is None or size.strip() == "auto":
         return None
     if max(map(int, size.split("x"))) > MAX_SIDE:

@@ -11,12 +11,15 @@ from omnistage.gateway.openai import reply_shapes as shapes
 from omnistage.gateway.openai.chat_body import ChatBody
 from omnistage.gateway.openai.completion_body import CompletionBody
 from omnistage.gateway.openai.embeddings import EmbeddingBody
-from omnistage.gateway.openai.images import ImageBody
+from omnistage.gateway.openai.images import ImageBody, ImageEditBody
 from omnistage.gateway.openai.responses.body import ResponseBody
 from omnistage.gateway.openai.speech import SpeechBody
 from omnistage.gateway.openai.tokenizer import DetokenizeBody, TokenizeBody
-from omnistage.gateway.openai.transcriptions import JSON_FIELDS, TranscriptionBody
+from omnistage.gateway.openai.transcriptions import TranscriptionBody
+from omnistage.gateway.openai.uploaded_voices import VoiceBody
+from omnistage.gateway.openai.videos.generation import VideoBody
 from omnistage.gateway.pipeline import PIPELINE
+from omnistage.gateway.server.forms import JSON_FIELDS
 from omnistage.gateway.server.keys import KEYS
 from omnistage.gateway.server.replies import EVENT_STREAM, json_reply
 from omnistage.version import __version__
@@ -30,6 +33,13 @@ _JSON_BODIES = (
     *(ChatBody, CompletionBody, ResponseBody, SpeechBody, ImageBody),
     *(EmbeddingBody, TokenizeBody, DetokenizeBody),
 )
+_FILES = {
+    TranscriptionBody: "file",
+    ImageEditBody: "image",
+    VideoBody: "input_reference",
+    VoiceBody: "audio_sample",
+}
+"""The bodies that are forms, each with its field for a file."""
 _REPLIES = (
     *(shapes.ChatCompletion, shapes.Completion, shapes.Transcription, shapes.Images),
     *(shapes.Embeddings, shapes.Tokens, shapes.Detokenized, shapes.Voices, shapes.Models, shapes.ErrorReply),
@@ -67,11 +77,12 @@ def _paths(model: Schema) -> dict[str, Any]:
     sounds = dict.fromkeys(CONTENT_TYPES.values(), _BINARY)
     events: Schema = {EVENT_STREAM: {}}
     texts = dict.fromkeys(["text/plain", "text/vtt"], _STRING)
+    anything, video = {_JSON: {"type": "object"}}, {"video/mp4": _BINARY}
     name = {"name": "model", "in": "path", "required": True, "schema": model}
     return {
         "/v1/chat/completions": _post("chat", ChatBody, _json(shapes.ChatCompletion) | events),
         "/v1/completions": _post("complete", CompletionBody, _json(shapes.Completion) | events),
-        "/v1/responses": _post("respond", ResponseBody, {_JSON: {"type": "object"}} | events),
+        "/v1/responses": _post("respond", ResponseBody, anything | events),
         "/v1/audio/speech": _post("speak", SpeechBody, sounds | events),
         "/v1/audio/transcriptions": _post(
             "transcribe", TranscriptionBody, _json(shapes.Transcription) | texts | events
@@ -83,10 +94,25 @@ def _paths(model: Schema) -> dict[str, Any]:
         "/tokenize": _post("tokenize", TokenizeBody, _json(shapes.Tokens)),
         "/detokenize": _post("detokenize", DetokenizeBody, _json(shapes.Detokenized)),
         "/v1/images/generations": _post("draw", ImageBody, _json(shapes.Images)),
-        "/v1/audio/voices": {"get": _operation("listVoices", _json(shapes.Voices))},
+        "/v1/images/edits": _post("edit", ImageEditBody, _json(shapes.Images)),
+        "/v1/audio/generate": _post("generateSound", SpeechBody, sounds),
+        "/v1/audio/voices": {"get": _operation("listVoices", _json(shapes.Voices))}
+        | _post("uploadVoice", VoiceBody, anything),
+        "/v1/audio/voices/{name}": _named("name", delete=_operation("deleteVoice", anything)),
+        "/v1/videos/sync": _post("makeVideo", VideoBody, video),
+        "/v1/videos": {"get": _operation("listVideos", anything)} | _post("createVideo", VideoBody, anything),
+        "/v1/videos/{video}": _named(
+            "video", get=_operation("getVideo", anything), delete=_operation("deleteVideo", anything)
+        ),
+        "/v1/videos/{video}/content": _named("video", get=_operation("downloadVideo", video)),
         "/v1/models": {"get": _operation("listModels", _json(shapes.Models))},
         "/v1/models/{model}": {"get": _operation("getModel", _json(shapes.Model)) | {"parameters": [name]}},
     }
+
+
+def _named(name: str, **operations: dict[str, Any]) -> dict[str, Any]:
+    parameters = [{"name": name, "in": "path", "required": True, "schema": _STRING}]
+    return {method: operation | {"parameters": parameters} for method, operation in operations.items()}
 
 
 def _post(name: str, body: type, answers: dict[str, Any]) -> dict[str, Any]:
@@ -104,7 +130,7 @@ def _operation(name: str, answers: dict[str, Any]) -> dict[str, Any]:
 
 def _schemas(model: Schema, is_strict: bool) -> dict[str, Schema]:
     _, schemas = schema_components(
-        [*_JSON_BODIES, TranscriptionBody, *_REPLIES], ref_template="#/components/schemas/{name}"
+        [*_JSON_BODIES, *_FILES, *_REPLIES], ref_template="#/components/schemas/{name}"
     )
     for body in _JSON_BODIES:
         schema = schemas[body.__name__]
@@ -117,10 +143,11 @@ def _schemas(model: Schema, is_strict: bool) -> dict[str, Schema]:
     chat = schemas[ChatBody.__name__]["properties"]
     chat["messages"]["items"] = _message()
     chat["extra_body"] = _or_null({"type": "object", "description": "More fields, as vLLM-Omni takes them."})
-    form = schemas[TranscriptionBody.__name__]
-    as_json = dict.fromkeys(JSON_FIELDS, _STRING | {"contentMediaType": _JSON})
-    form["properties"] |= {"model": model, "file": _BINARY, **as_json}
-    form["required"] = ["file"]
+    special = dict.fromkeys(JSON_FIELDS, _STRING | {"contentMediaType": _JSON}) | {"model": model}
+    for body, file in _FILES.items():
+        fields = schemas[body.__name__]["properties"]
+        fields |= {name: special[name] for name in special.keys() & fields} | {file: _BINARY}
+    schemas[TranscriptionBody.__name__]["required"] = ["file"]
     if not is_strict:
         for schema in schemas.values():
             schema.pop("additionalProperties", None)

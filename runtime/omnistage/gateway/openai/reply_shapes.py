@@ -156,6 +156,7 @@ class Images(TypedDict):
 
 class Voices(TypedDict):
     voices: list[str]
+    uploaded_voices: list[dict[str, str | int]]
 
 
 class Model(TypedDict):

@@ -1,4 +1,4 @@
-"""POST /v1/audio/speech"""
+"""POST /v1/audio/speech, and vLLM-Omni's /v1/audio/generate for sounds that a text describes."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -8,12 +8,12 @@ from aiohttp import web
 from msgspec import Meta
 
 from omnistage.chunks import Audio, Text
-from omnistage.gateway.media.audio import decode_audio
-from omnistage.gateway.media.audio_out import CONTENT_TYPES, AudioEncoder, AudioFormat, as_wav, in_base64
-from omnistage.gateway.media.decoding import decoded
+from omnistage.gateway.media.audio_out import CONTENT_TYPES, AudioEncoder, AudioFormat, in_base64
 from omnistage.gateway.media.urls import FETCHER, is_inline
 from omnistage.gateway.openai.fields import ForStages, Name, Prose, Speed, VoiceId, voice_name
+from omnistage.gateway.openai.image_fields import Guidance, Steps
 from omnistage.gateway.openai.unknown_fields import parse_body
+from omnistage.gateway.openai.uploaded_voices import reference_audio
 from omnistage.gateway.openai.voices import VOICES
 from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, honoured
 from omnistage.gateway.reading import Reading
@@ -59,6 +59,11 @@ class SpeechBody(ForStages, kw_only=True):
     initial_codec_chunk_frames: Natural | None = None
     non_streaming_mode: bool | None = None
     extra_params: dict[str, Any] | None = None
+    audio_length: Annotated[float, Meta(gt=0, le=3600)] | None = None
+    audio_start: Annotated[float, Meta(ge=0, le=3600)] | None = None
+    negative_prompt: Prose | None = None
+    num_inference_steps: Steps | None = None
+    guidance_scale: Guidance | None = None
 
     def __post_init__(self) -> None:
         self.instructions = self.instructions or None
@@ -79,18 +84,24 @@ _FOR_THE_STAGE = (
 )
 
 
-async def speech(request: web.Request) -> web.StreamResponse:
+async def generate_sound(request: web.Request) -> web.StreamResponse:
+    return await speech(request, "wav")
+
+
+async def speech(request: web.Request, usual: AudioFormat = "mp3") -> web.StreamResponse:
     pipeline = request.app[PIPELINE]
     body = parse_body(request, await read_json(request), SpeechBody)
     pipeline.model_named(body.model)
     plan = pipeline.plan_route("speech", TEXT)
-    format_: AudioFormat = body.response_format or ("wav" if pipeline.like_vllm_omni else "mp3")
+    format_: AudioFormat = body.response_format or ("wav" if pipeline.like_vllm_omni else usual)
     streamed = body.is_streamed(format_)
     settings = body.given(*_FOR_THE_STAGE)
-    if voice := await request.app[VOICES].resolve(voice_name(body.voice or body.speaker)):
-        settings["voice"] = voice
+    voice = await request.app[VOICES].settings_for(voice_name(body.voice or body.speaker), request[CLAIM])
     if body.ref_audio is not None:
         settings["ref_audio"] = await _reference(request, body.ref_audio)
+    if body.ref_audio or body.speaker_embedding:  # an uploaded voice's transcript is not this one's
+        voice = {name: value for name, value in voice.items() if name == "voice"}
+    settings = voice | settings
     ask = body.ask(
         id=request[REQUEST_ID],
         plan=plan,
@@ -110,14 +121,11 @@ async def speech(request: web.Request) -> web.StreamResponse:
 
 
 async def _reference(request: web.Request, url: str) -> str:
-    """A stage gets a checked WAV file, and never a URL to fetch."""
+    """A stage never gets a URL to fetch."""
     content: str | bytes = url
     if not is_inline(url):
         (content,) = await request.app[FETCHER].fetch([(url, "ref_audio")], request[CLAIM])
-    with request[CLAIM].part() as claim:
-        wav = await as_wav([await decoded(decode_audio, content, "ref_audio", claim)], claim)
-    request[CLAIM].hold(len(wav))
-    return f"data:audio/wav;base64,{wav}"
+    return await reference_audio(content, "ref_audio", request[CLAIM])
 
 
 async def _encoded(run: Reading, encoder: AudioEncoder, claim: Claim) -> AsyncGenerator[list[Piece], None]:

@@ -16,9 +16,9 @@ from omnistage.gateway.openai.subtitles import Transcript
 from omnistage.gateway.openai.unknown_fields import parse_body
 from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID
 from omnistage.gateway.reading import Reading, values_of
-from omnistage.gateway.server.bodies import decode_json, read_form
-from omnistage.gateway.server.budget import CLAIM, Claim
+from omnistage.gateway.server.budget import CLAIM
 from omnistage.gateway.server.errors import invalid, unsupported
+from omnistage.gateway.server.forms import missing, read_fields
 from omnistage.gateway.server.replies import (
     DONE,
     EVENT_STREAM,
@@ -32,13 +32,8 @@ from omnistage.gateway.server.replies import (
     whole_reply,
 )
 from omnistage.gateway.server.tasks import in_thread
-from omnistage.routing.failure import Failure
 from omnistage.transport.codec import AUDIO, to_chunk
 from omnistage.transport.messages import End
-
-_MAX_FIELD_BYTES = 1 << 20
-JSON_FIELDS = ("metadata", "stage_params", "sampling_params_list")
-"""A form has only strings, so these hold JSON."""
 
 
 class TranscriptionBody(Sampling, kw_only=True):
@@ -72,7 +67,10 @@ async def translations(request: web.Request) -> web.StreamResponse:
 async def transcriptions(request: web.Request, task: str = "transcribe") -> web.StreamResponse:
     pipeline = request.app[PIPELINE]
     plan = pipeline.plan_route("transcription", AUDIO)
-    file, fields = await _sorted_out(await read_form(request), request[CLAIM])
+    files, fields = await read_fields(request, "file")
+    if not files:
+        raise missing("file")
+    file = files.pop()
     body = parse_body(request, fields, TranscriptionBody, from_form=True)
     model = pipeline.model_named(body.model)
     audio = await decoded(decode_audio, file, "file", request[CLAIM])
@@ -154,29 +152,3 @@ async def _vllm_events(
     if body.stream_include_usage or body.stream_continuous_usage_stats:
         yield event_pieces(head | {"choices": [], "usage": usage_of(end)})
     yield [DONE]
-
-
-async def _sorted_out(form: list[tuple[str, bytes]], claim: Claim) -> tuple[bytes, dict[str, Any]]:
-    files = [content for name, content in form if name == "file"]
-    if not files:
-        raise invalid("file", "this parameter is required", "missing_required_parameter")
-    if len(files) > 1:
-        raise invalid("file", "send one file a request")
-    fields: dict[str, Any] = {}
-    for key, content in form:
-        if (name := key.removesuffix("[]")) == "file" or not content:
-            continue
-        if len(content) > _MAX_FIELD_BYTES:
-            raise invalid(name[:80], f"is larger than {_MAX_FIELD_BYTES >> 20} MiB")
-        try:
-            if name in JSON_FIELDS:
-                value = (await decode_json(b'{"":%b}' % content, claim))[""]
-            else:
-                claim.take(4 * len(content))
-                value = content.decode()
-        except UnicodeDecodeError:
-            raise invalid(name[:80], "must be UTF-8") from None
-        except Failure as failure:
-            raise (invalid(name, "must be JSON, in a form") if failure.status == 400 else failure) from None
-        fields[name] = [*fields.get(name, ()), value] if name == "timestamp_granularities" else value
-    return files[0], fields

@@ -40,6 +40,12 @@ REFUSED = {
         "ImageBody": """bot_task complexity extra_params flow_shift frame_count frame_duration_ms
             generator_device layers lora partial_images return_stage_metrics style svg system_prompt
             use_system_prompt vae_use_slicing vae_use_tiling""",
+        "ImageEditBody": """bot_task generator_device input_fidelity layers lora mask mask_image
+            partial_images reference_image resolution return_stage_metrics sys_type system_prompt""",
+        "VideoBody": """aspect_ratio audio_reference enable_frame_interpolation extra_params
+            frame_interpolation_exp frame_interpolation_model_path frame_interpolation_scale image_reference
+            input_reference lora num_outputs_per_prompt quality return_stage_metrics short_edge sound_duration
+            start_time_seconds video_params video_reference""",
         "TranscriptionBody": """hotwords include include_stop_str_in_output keywords known_speaker_names
             known_speaker_references languages length_penalty n to_language use_beam_search vllm_xargs""",
     }.items()

@@ -1,13 +1,17 @@
-"""GET /v1/audio/voices, and OpenAI's voice names for a stage that has its own."""
+"""/v1/audio/voices, and OpenAI's voice names for a stage that has its own."""
 
 import asyncio
 from time import monotonic
+from typing import Any
 
 from aiohttp import web
 from msgspec import DecodeError, json
 
+from omnistage.gateway.openai.uploaded_voices import UploadedVoices
 from omnistage.gateway.pipeline import Pipeline
+from omnistage.gateway.server.budget import Claim
 from omnistage.gateway.server.replies import json_reply
+from omnistage.gateway.storage import Storage
 from omnistage.routing.failure import Failure, stage_failure
 
 OPENAI_VOICES = (
@@ -19,7 +23,8 @@ _CALL_SECONDS = 5
 
 
 class Voices:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, storage: Storage) -> None:
+        self._uploaded = UploadedVoices(storage)
         graph = pipeline.graph
         self._pools = pipeline.router.pools
         self._nodes = graph.between(graph.routes.speech) if graph.routes.speech else []
@@ -31,7 +36,13 @@ class Voices:
         self._fresh_until = 0.0
         self._trouble: Failure | None = None
 
-    async def resolve(self, voice: str | None) -> str | None:
+    async def settings_for(self, voice: str | None, claim: Claim) -> dict[str, Any]:
+        """What tells the stages how to speak. With an uploaded voice, they get its recording too."""
+        if voice and voice not in OPENAI_VOICES and (own := await self._uploaded.settings_of(voice, claim)):
+            return own | {"voice": voice}
+        return {"voice": voice} if (voice := await self._resolve(voice)) else {}
+
+    async def _resolve(self, voice: str | None) -> str | None:
         """None is the stage's default. The other names of OpenAI's are dealt out over the stage's own."""
         if voice not in OPENAI_VOICES:
             return voice
@@ -44,12 +55,25 @@ class Voices:
         return names[place % len(names)] if place and names else None
 
     async def listed(self, request: web.Request) -> web.Response:
+        own, uploaded = await self._own(), await self._uploaded.all()
+        names = list(dict.fromkeys([*own, *(voice.name for voice in uploaded), *OPENAI_VOICES]))
+        return json_reply({"voices": names, "uploaded_voices": [voice.shown() for voice in uploaded]})
+
+    async def upload(self, request: web.Request) -> web.Response:
+        voice = await self._uploaded.add(request, [*await self._own(), *OPENAI_VOICES])
+        return json_reply({"success": True, "voice": voice.shown()})
+
+    async def delete(self, request: web.Request) -> web.Response:
+        await self._uploaded.delete(request.match_info["name"])
+        return json_reply({"success": True})
+
+    async def _own(self) -> list[str]:
         if not self._nodes:
             raise Failure(404, "this pipeline has no stage that speaks", code="route_not_served")
         if (names := await self._known()) is None:
             assert self._trouble
             raise self._trouble.with_traceback(None)
-        return json_reply({"voices": list(dict.fromkeys([*names, *OPENAI_VOICES]))})
+        return names
 
     async def _known(self) -> list[str] | None:
         """Only the first request waits. Later ones use what is known while the stage is asked again."""

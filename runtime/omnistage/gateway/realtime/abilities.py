@@ -55,7 +55,8 @@ class Abilities:
         if rules and rules.idle_timeout_ms:
             self.check_input("text", f"{param}.audio.input.turn_detection.idle_timeout_ms", settings)
         if plan := self._plan(settings, "text") or self._plan(settings, "audio"):
-            settings.as_chat().settings(plan)
+            chat = settings.as_chat()
+            chat.settings(plan, chat.given("voice"))
 
     def check_input(self, kind: str, param: str, settings: Settings) -> None:
         if not (kind == "audio" if settings.type == "transcription" else self._plan(settings, kind)):

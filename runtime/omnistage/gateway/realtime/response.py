@@ -140,14 +140,14 @@ class Response:
         conversation = Conversation(messages, self._pipeline.taps, claim)
         plan = plan_for(self._pipeline, settings, mask_of(conversation.kinds))
         chat = settings.as_chat()
-        chat.voice = await self.wish.voices.resolve(chat.voice)
+        voice = await self.wish.voices.settings_for(chat.voice, claim)
         ask = PipelineRequest(
             id=id_,
             plan=plan,
             chunks=await conversation.chunks(),
             streamed=True,
             messages=lambda node: plain(conversation.for_stage(node)),
-            settings=chat.settings(plan),
+            settings=chat.settings(plan, voice),
             stage_params=settings.stage_params,
             metadata=self.wish.metadata or {},
             model=settings.model,

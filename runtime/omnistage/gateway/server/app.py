@@ -13,13 +13,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from omnistage.gateway import admin, playground, realtime
 from omnistage.gateway.media.urls import FETCHER, Fetcher
+from omnistage.gateway.openai import videos
 from omnistage.gateway.openai.chat import chat_completions
 from omnistage.gateway.openai.completions import completions
 from omnistage.gateway.openai.embeddings import embeddings
-from omnistage.gateway.openai.images import generations
+from omnistage.gateway.openai.images import edits, generations
 from omnistage.gateway.openai.openapi import openapi
 from omnistage.gateway.openai.responses import responses
-from omnistage.gateway.openai.speech import speech
+from omnistage.gateway.openai.speech import generate_sound, speech
 from omnistage.gateway.openai.tokenizer import detokenize, tokenize
 from omnistage.gateway.openai.transcriptions import transcriptions, translations
 from omnistage.gateway.openai.unknown_fields import HEADER, IGNORED
@@ -34,6 +35,7 @@ from omnistage.gateway.server.keys import KEY, KEYS, Keys
 from omnistage.gateway.server.metrics import METRICS, Metrics
 from omnistage.gateway.server.replies import FAILURE, LargeReply, json_reply
 from omnistage.gateway.spoken_turns import SPOKEN_TURNS, SpokenTurns
+from omnistage.gateway.storage import STORAGE, Storage
 from omnistage.routing.failure import Failure
 from omnistage.spec.configs import is_api
 
@@ -60,7 +62,8 @@ class Api:
         )
         app[PIPELINE], app[SPOKEN_TURNS] = pipeline, SpokenTurns(pipeline)
         app[DRAINING], app[KEYS] = self.draining, Keys()
-        app[VOICES], app[FETCHER] = Voices(pipeline), Fetcher(pipeline.config.media_hosts)
+        app[STORAGE], app[FETCHER] = Storage(pipeline.config.pipeline), Fetcher(pipeline.config.media_hosts)
+        app[VOICES] = Voices(pipeline, app[STORAGE])
         app[SIGNING_KEY] = signing_key
         app[BUSY], app[METRICS] = self._busy, self._metrics
         app.on_cleanup.append(app[FETCHER].close)
@@ -71,8 +74,13 @@ class Api:
                 web.post("/v1/completions", completions),
                 web.post("/v1/responses", responses),
                 web.post("/v1/images/generations", generations),
+                web.post("/v1/images/edits", edits),
+                *videos.ROUTES,
                 web.post("/v1/audio/speech", speech),
+                web.post("/v1/audio/generate", generate_sound),
                 web.get("/v1/audio/voices", app[VOICES].listed),
+                web.post("/v1/audio/voices", app[VOICES].upload),
+                web.delete("/v1/audio/voices/{name:.+}", app[VOICES].delete),
                 web.post("/v1/audio/transcriptions", transcriptions),
                 web.post("/v1/audio/translations", translations),
                 web.post("/v1/embeddings", embeddings),

@@ -25,7 +25,7 @@ def preflight(request: web.Request) -> web.Response:
     if not is_allowed(request):
         raise Failure(403, "add this page's origin to `gateway.cors.origins`", code="origin_not_allowed")
     headers = {
-        "Access-Control-Allow-Methods": "GET, POST",
+        "Access-Control-Allow-Methods": "GET, POST, DELETE",
         "Access-Control-Allow-Headers": request.headers.get(_ASKED, ""),
         "Access-Control-Max-Age": "600",
     }

@@ -72,12 +72,20 @@ class Keys:
         if key.max_concurrency and self._active[key.client.id] >= key.max_concurrency:
             message = f"this key has {key.max_concurrency} requests under way already; try again later"
             raise Failure(429, message, code="key_limit")
-        self._active[key.client.id] += 1
         token = CLIENT.set(key.client)
+        try:
+            with self.counting(key):
+                yield
+        finally:
+            CLIENT.reset(token)
+
+    @contextmanager
+    def counting(self, key: Key) -> Iterator[None]:
+        """Also for a job, which outlasts the request that was let in for it."""
+        self._active[key.client.id] += 1
         try:
             yield
         finally:
-            CLIENT.reset(token)
             self._active[key.client.id] -= 1
             if not self._active[key.client.id]:
                 del self._active[key.client.id]

@@ -27,6 +27,13 @@ class ModelCache(Model):
     """Use only the models that are there already, and never the network."""
 
 
+class Storage(Model):
+    """A volume that the gateways share."""
+
+    claim_name: str = Field(pattern=_OBJECT_NAME, max_length=253)
+    """A PersistentVolumeClaim. For gateways on several nodes it must be ReadWriteMany."""
+
+
 class NetworkPolicy(Model):
     """Who may connect to the stages."""
 

@@ -19,7 +19,7 @@ ALLOWED = ("check_health", "describe_rank", "get_supported_tasks", "weights_chec
 
 
 class Ranks:
-    def __init__(self, arguments: Any) -> None:
+    def __init__(self, arguments: Any, ours: str = f"{__package__}.rank_methods.RankMethods") -> None:
         """Puts our methods on each rank, beside those of the stage's own `worker-extension-cls`."""
         self._allowed = set(ALLOWED)
         if own := arguments.worker_extension_cls:
@@ -29,7 +29,7 @@ class Ranks:
                 raise SetupError(f"vllm.args: worker-extension-cls: {one_line(error)}") from None
             self._allowed.update(name for name, _ in methods if not name.startswith("_"))
         os.environ |= {EXTENSION: own, WORKER: f"{os.getpid()}@{socket.gethostname()}"}
-        arguments.worker_extension_cls = f"{__package__}.rank_methods.RankMethods"
+        arguments.worker_extension_cls = ours
 
     async def call_allowed(self, client: Any, method: Any, args: Any, kwargs: Any) -> list[dict[str, Any]]:
         if not isinstance(method, str) or method not in self._allowed:

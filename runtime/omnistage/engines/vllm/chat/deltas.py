@@ -29,6 +29,11 @@ class Deltas:
             words[0].token_ids, self._unsent, self._logprobs = self._unsent, [], []
         return [*words, *calls]
 
+    def finish_reason(self, engines: str) -> str:
+        """As OpenAI has it: a call of a function that the request named ends with `stop`."""
+        chosen = self.called_tools and isinstance(self._chat.tool_choice, str)
+        return "length" if engines == "length" else "tool_calls" if chosen else "stop"
+
     def skip(self, step: Step) -> list[Chunk]:
         """The text of a step whose tokens have been sent."""
         reasoning, text, _ = self._parse(step.text, step.token_ids, step.finish_reason is not None)

@@ -7,17 +7,17 @@ from typing import Any
 
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
-from vllm.parser import ParserManager
 from vllm.sampling_params import SamplingParams
 
 from omnistage.chunks import Chunk, Data
 from omnistage.engine import Request, RequestError, Usage
 from omnistage.engines.vllm.chat.deltas import Deltas
+from omnistage.engines.vllm.chat.parsers import Parsers
 from omnistage.engines.vllm.chat.prompts import Prompt, Prompts
 from omnistage.engines.vllm.chat.resume import Resumption
 from omnistage.engines.vllm.disaggregation.handover import Handover
 from omnistage.engines.vllm.disaggregation.transfer_config import TransferConfig
-from omnistage.engines.vllm.faults import SetupError, blaming, one_line
+from omnistage.engines.vllm.faults import blaming
 from omnistage.engines.vllm.settings import CHAT, grammar_setting
 from omnistage.engines.vllm.steps import Step, logprob_items
 from omnistage.engines.vllm.tokens import stream_tokens
@@ -32,16 +32,7 @@ class Chat:
         self._prompts = prompts
         self._model = model = client.model_config
         self._tokenizer = client.renderer.get_tokenizer()
-        self._calls_tools = bool(flags.tool_call_parser)
-        try:
-            self._parser = ParserManager.get_parser(
-                tool_parser_name=flags.tool_call_parser,
-                reasoning_parser_name=flags.reasoning_parser,
-                enable_auto_tools=self._calls_tools,
-                model_name=model.model,
-            )
-        except TypeError as error:
-            raise SetupError(f"vllm.args: {one_line(error.__cause__ or error)}") from None
+        self._parsers = Parsers(flags.tool_call_parser, flags.reasoning_parser, model, self._tokenizer)
         self._generation_config = model.try_get_generation_config()
         # As in `vllm serve`: the model's own generation config gives defaults, the stage's also a ceiling.
         self._defaults = model.get_diff_sampling_param()
@@ -68,9 +59,8 @@ class Chat:
         rendered, generated, resumption = prompt.input, 0, None
 
         def finish(reason: str, cached: int) -> None:
-            chosen = deltas.called_tools and isinstance(prompt.chat.tool_choice, str)
-            reason = "length" if reason == "length" else "tool_calls" if chosen else "stop"
-            request.finish(reason, Usage(len(prompt_ids), generated, min(cached, len(prompt_ids))))
+            usage = Usage(len(prompt_ids), generated, min(cached, len(prompt_ids)))
+            request.finish(deltas.finish_reason(reason), usage)
 
         async with Handover(self._transfer_config, prompt) as handover:
             if sent := [chunk for chunk in request.resumed if not isinstance(chunk, Data)]:
@@ -115,22 +105,14 @@ class Chat:
 
     def _parser_for(self, prompt: Prompt) -> tuple[Any, dict[str, Any]]:
         """The parser, which may add a grammar to the request, and what the engine must know of it."""
-        chat, raw = prompt.chat, prompt.template_kwargs is None
-        if chat.tools and chat.tool_choice != "none" and (raw or not self._calls_tools):
-            obstacle = "a raw prompt takes none" if raw else "this stage lacks the flag `tool-call-parser`"
-            raise RequestError(
-                f"tools cannot be called: {obstacle}", param="tools", code="unsupported_parameter"
-            )
-        if raw or self._parser is None or not prompt.settings.get("detokenize", True):
+        detokenize = prompt.settings.get("detokenize", True)
+        parser, prompt.chat = self._parsers.for_request(prompt.chat, prompt.template_kwargs, detokenize)
+        if parser is None:
             return None, {"reasoning_ended": True}
-        kwargs = {"chat_template_kwargs": prompt.template_kwargs}
-        with blaming(CHAT, "tools"):
-            parser = self._parser(self._tokenizer, chat.tools, model_config=self._model, **kwargs)
-            if parser.reasoning_parser is not None or chat.tool_choice != "none":
-                prompt.chat = chat = parser.adjust_request(request=chat)
         if parser.reasoning_parser is None:
             return parser, {}
-        ended = chat._grammar_from_parser or parser.is_reasoning_end(prompt.ids)
+        kwargs = {"chat_template_kwargs": prompt.template_kwargs}
+        ended = prompt.chat._grammar_from_parser or parser.is_reasoning_end(prompt.ids)
         return parser, {"reasoning_ended": ended, "reasoning_parser_kwargs": kwargs}
 
     def _sampling(self, prompt: Prompt) -> SamplingParams:

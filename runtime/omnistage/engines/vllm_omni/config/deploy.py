@@ -14,7 +14,7 @@ from vllm_omni.engine.arg_utils import OmniEngineArgs
 from vllm_omni.platforms import current_omni_platform
 
 from omnistage.engines.vllm.faults import SetupError
-from omnistage.engines.vllm_omni.config.rules import MODEL_WIDE_ARGS
+from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, MODEL_WIDE_ARGS
 from omnistage.engines.vllm_omni.config.topology import Part, Topology, topology_of
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.engines.vllm_omni.plugins import DEFAULT_CONNECTOR
@@ -71,13 +71,11 @@ def deploy(
         if conducting:  # it only reads the stages' configurations, and has none of their devices
             own = {key: value for key, value in own.items() if key not in (*_FOR_DEVICES, *ON_CPU)}
         if on_cpu or conducting:
+            own.pop("enable_sleep_mode", None)  # vLLM refuses it here, where it sleeps without
             for key in _FOR_DEVICES:
                 entry.pop(key, None)
             entry |= {"enforce_eager": True} if part.is_diffusion else ON_CPU
-            if topology.pipeline and (topology.pipeline.model_type, part.name) == (
-                "qwen2_5_omni",
-                "code2wav",
-            ):
+            if (topology.name, part.name) == ("qwen2_5_omni", "code2wav"):
                 entry["dtype"] = "float32"  # its inputs are, and the CPU has no autocast to join the two
         _place(entry, part, own)
         if spread.gpus and not on_cpu:
@@ -107,7 +105,8 @@ def _check_names(model: str, given: list[str], names: list[str], conducting: boo
 
 
 def _settings(part: Part, defaults: Mapping[str, Any], args: Mapping[str, Any]) -> dict[str, Any]:
-    own = {flag.replace("-", "_"): value for flag, value in args.items() if flag not in MODEL_WIDE_ARGS}
+    ours = (*MODEL_WIDE_ARGS, *CONDUCTOR_ARGS)
+    own = {flag.replace("-", "_"): value for flag, value in args.items() if flag not in ours}
     classes = (*SETTINGS, *([SETTINGS_OF_DIFFUSION] if part.is_diffusion else []))
     known = {*defaults, *(each.name for class_ in classes for each in fields(class_))}
     for key in own.keys() - known:

@@ -19,6 +19,8 @@ MODEL_WIDE_ARGS: dict[str, tuple[type, str]] = {
     "connector-extra": (dict, "a map"),
 }
 """All stages of a model must agree on these. Each has a type, and its name."""
+CONDUCTOR_ARGS = ("tool-call-parser",)
+"""Written with the first stage's, as for `vllm serve`. Only the conductor reads them."""
 RESERVED_ARGS = {
     "stage-id": "`vllmOmni.stage` says which stage this is",
     "devices": "a pod uses all of its GPUs; set the stage's `gpu`",
@@ -74,8 +76,8 @@ def _stage_faults(
         elif args.get(flag) != sources[first.name].args.get(flag):
             message = f"`{flag}` holds for the whole model: give it the same value as in stage {first.name!r}"
             yield Fault((*at, "vllmOmni", "args"), message)
-    if stage.output not in (None, *CHAT_OUTPUTS):
-        yield Fault((*at, "output"), "a vLLM-Omni model gives `text`, `audio` or `image`")
+    if stage.output not in (None, *CHAT_OUTPUTS, "video"):
+        yield Fault((*at, "output"), "a vLLM-Omni model gives `text`, `audio`, `image` or `video`")
     if stage is not first:
         before = members[members.index(stage) - 1].name
         if stage.inputs != [before]:

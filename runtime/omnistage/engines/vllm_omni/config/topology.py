@@ -20,7 +20,7 @@ from omnistage.spec.faults import suggest
 
 DIFFUSION = "diffusion"
 """The one stage of a diffusion model that has no pipeline of its own."""
-SERVED = ("text", "audio", "image")
+SERVED = ("text", "audio", "image", "video")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,14 @@ class Topology:
     @property
     def names(self) -> list[str]:
         return [part.name for part in self.parts]
+
+    @property
+    def name(self) -> str:
+        return str(self.pipeline.model_type) if self.pipeline else DIFFUSION
+
+    @property
+    def outputs(self) -> set[str]:
+        return {part.output for part in self.parts if part.output}
 
     def defaults(self, file: Path | None = None, platform: str | None = None) -> dict[str, Any]:
         """A deploy file, vLLM-Omni's own by default, with an entry for each stage that holds all its own.
@@ -77,8 +85,8 @@ class Topology:
             return "two of its stages have one name"
         if self.defaults().get("session_mode") == "duplex" and not self.pipeline.default_session_mode:
             return "it is deployed as a full-duplex session, whose state lives in one front end"
-        if self.parts[0].is_diffusion and "image" not in outputs:
-            return "it makes audio or text with a diffusion stage alone, and only images are served from one"
+        if self.pipeline and self.parts[0].is_diffusion and not {"image", "video"} & self.outputs:
+            return "it reads aloud with a diffusion stage alone, which has a prompt of its own"
         return None
 
 

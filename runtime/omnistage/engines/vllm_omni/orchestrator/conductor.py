@@ -1,22 +1,25 @@
 """Makes one stage of a model's several: it builds their requests, calls them and reads what they give."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from omnistage.chunks import Chunk, Tensors
+from msgspec import Struct
+
+from omnistage.chunks import Chunk
 from omnistage.engine import Request, rpc
 from omnistage.engines.context import EngineContext
+from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.engines.vllm_omni.life import OmniEngine
-from omnistage.engines.vllm_omni.orchestrator.member_calls import MemberCalls
-from omnistage.engines.vllm_omni.orchestrator.settings import share_out
-from omnistage.engines.vllm_omni.request_ids import new_omni_request_id
+from omnistage.engines.vllm_omni.orchestrator.settings import Diffusion, Route, Sampling, Writing, share_out
 from omnistage.spec.stage import Stage
 
 if TYPE_CHECKING:
     from omnistage.engines.vllm_omni.config.deploy import Deployment
     from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend
+    from omnistage.engines.vllm_omni.orchestrator.runs import Runs
 
 _CONCURRENCY = 1024
 """Requests wait for the members here, where it shows as their queue and not as the conductor's."""
@@ -24,63 +27,72 @@ _CONCURRENCY = 1024
 
 class Conductor(OmniEngine):
     max_concurrency = _CONCURRENCY
-    _frontend: "Frontend | None" = None
+    _runs: "Runs | None" = None
 
     def __init__(self, stage: Stage, engine_context: EngineContext) -> None:
         super().__init__(stage, engine_context)
         self._members, self._loop = engine_context.members, asyncio.get_running_loop()
-        self._names = [member.name for member in engine_context.members]
-        self._calls: dict[str, MemberCalls] = {}
+        self._frontends: dict[Route, Frontend] = {}
+        self._takes: list[type[Struct]] = []
 
     async def setup(self) -> None:
-        self._frontend = frontend = await self.load(self._members, self._start)
-        self.reads_aloud = frontend.outputs == {"audio"}
+        await self.load(self._members, self._start)
+        self.reads_aloud = "speech" in self._frontends
 
     async def generate(self, request: Request) -> AsyncIterator[Chunk]:
-        assert self._frontend
-        route, outputs = self._frontend.route_for(request)
-        settings = share_out(
-            request.params, self._members, self._frontend.takes, route, bool(request.messages)
-        )
-        chunks = [chunk async for chunk in request.input]
-        omni_request_id = new_omni_request_id()
-        stages = self._names[: self._frontend.stages_for(outputs)]
-        self._calls[omni_request_id] = calls = MemberCalls(request, omni_request_id, stages, self._deliver)
-        try:
-            answer = self._frontend.answer(omni_request_id, request, chunks, settings)
-            async with aclosing(calls.serve(answer)) as produced:
-                async for chunk in produced:
-                    yield chunk
-        finally:
-            del self._calls[omni_request_id]
+        first, *others = self._frontends
+        route = next((route for route in others if route in request.wanted), first)
+        settings = share_out(request.params, self._members, self._takes, route, bool(request.messages))
+        async with aclosing(self._frontends[route].answer(request, settings)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     @rpc
     async def voices(self) -> list[str]:
-        return self._frontend.voices if self._frontend else []
+        return [voice for frontend in self._frontends.values() for voice in frontend.voices]
+
+    @rpc
+    async def sleep(self, level: Any = 1) -> None:
+        """It has nothing to free. But requests then wait before the model, and are in no update's way."""
+
+    @rpc
+    async def wake(self) -> None:
+        """Requests come in again."""
 
     async def check_health(self) -> None:
-        if self._frontend and self._frontend.async_omni.errored:
+        if self._runs and self._runs.async_omni.errored:
             raise RuntimeError("vLLM-Omni's orchestrator has died; its log says why")
 
     async def close(self) -> None:
         try:
-            if self._frontend:
-                if reading := self._frontend.async_omni.final_output_task:
+            if self._runs:
+                if reading := self._runs.async_omni.final_output_task:
                     reading.cancel()  # or it takes the end for a crash, and logs one
-                await asyncio.to_thread(self._frontend.async_omni.engine.shutdown)
+                await asyncio.to_thread(self._runs.async_omni.engine.shutdown)
         finally:
             await super().close()
 
-    def _start(self, deployment: "Deployment") -> "Frontend":
-        from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend
+    def _start(self, deployment: "Deployment") -> None:
+        from omnistage.engines.vllm_omni.orchestrator.chat import Chat
+        from omnistage.engines.vllm_omni.orchestrator.diffusion import Images, Sounds, Videos
+        from omnistage.engines.vllm_omni.orchestrator.runs import Runs
+        from omnistage.engines.vllm_omni.orchestrator.speech import Speech
 
-        soon = self._loop.call_soon_threadsafe
-        return Frontend(deployment, lambda *order: soon(self._post, *order), self.folder)
-
-    def _post(self, stage_id: int, omni_request_id: str, order: Tensors) -> None:
-        if calls := self._calls.get(omni_request_id):
-            calls.post(stage_id, order)
-
-    def _deliver(self, stage_id: int, frames: list[bytearray]) -> None:
-        assert self._frontend
-        self._frontend.async_omni.proxies[stage_id].deliver(frames)
+        os.environ["SPEAKER_SAMPLES_DIR"] = str(self.folder / "speakers")
+        self._runs = runs = Runs(deployment, [member.name for member in self._members], self._loop)
+        parts, outputs = deployment.topology.parts, deployment.topology.outputs
+        self._takes = [
+            Diffusion if part.is_diffusion else Writing if part.output == "text" else Sampling
+            for part in parts
+        ]
+        if "text" in outputs:
+            first = VllmOmniSource.of(self._members[0])
+            self._frontends["text"] = Chat(deployment, runs, first.args if first else {})
+        elif "audio" in outputs and parts[0].is_diffusion:
+            self._frontends["sound"] = Sounds(deployment, runs)
+        elif "audio" in outputs:
+            self._frontends["speech"] = Speech(deployment, runs)
+        if "image" in outputs:
+            self._frontends["image"] = Images(deployment, runs)
+        if "video" in outputs:
+            self._frontends["video"] = Videos(deployment, runs)

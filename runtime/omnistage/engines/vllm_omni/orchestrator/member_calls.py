@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
-from omnistage.chunks import Chunk, Data, Tensors
+from omnistage.chunks import Data, Tensors
 from omnistage.engine import Call, Request
 from omnistage.engines.vllm_omni import messages
 
@@ -18,7 +19,7 @@ class MemberCalls:
     def __init__(
         self, request: Request, omni_request_id: str, stages: Sequence[str], deliver: Deliver
     ) -> None:
-        """A stage takes no slot until it has an order or a payload. The calls end with the request."""
+        """A stage takes no slot until it has an order or a payload. The calls end with `serve`."""
         self._deliver = deliver
         self._orders = [asyncio.Queue[Tensors | None]() for _ in stages]
         self._calls: list[Call] = []
@@ -31,9 +32,9 @@ class MemberCalls:
     def post(self, stage_id: int, order: Tensors) -> None:
         self._orders[stage_id].put_nowait(order)
 
-    async def serve(self, answer: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+    async def serve(self, answer: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         """Yields the orchestrator's answer, or a call's failure, of which the orchestrator knows nothing."""
-        chunks: asyncio.Queue[Chunk | None] = asyncio.Queue(_READ_AHEAD)
+        chunks: asyncio.Queue[Any] = asyncio.Queue(_READ_AHEAD)
         failures: list[BaseException] = []
 
         async def read_answer() -> None:
@@ -66,6 +67,8 @@ class MemberCalls:
         finally:
             for task in tasks:
                 task.cancel()
+            for call in reversed(self._calls):
+                call.cancel()
 
     async def _read(self, stage_id: int) -> None:
         async for chunk in self._calls[stage_id]:

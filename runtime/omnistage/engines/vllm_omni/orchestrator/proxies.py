@@ -28,9 +28,12 @@ class Proxy:
         self._post, self._loop = post, loop
         self._outputs: asyncio.Queue[Any] = asyncio.Queue()
 
-    def deliver(self, frames: list[bytearray]) -> None:
-        """Called on the worker's loop."""
-        self._loop.call_soon_threadsafe(self._outputs.put_nowait, self._read(frames))
+    def deliver(self, frames: list[bytearray]) -> list[int]:
+        """Called on the worker's loop. Returns the tokens that the stage has sampled."""
+        batch = self._read(frames)
+        tokens = [token for output in batch.outputs or () for token in getattr(output, "new_token_ids", ())]
+        self._loop.call_soon_threadsafe(self._outputs.put_nowait, batch)
+        return tokens
 
     async def abort_requests_async(self, requests: list[str]) -> None:
         for request in requests:

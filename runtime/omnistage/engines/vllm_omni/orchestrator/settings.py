@@ -3,13 +3,16 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from itertools import zip_longest
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from omnistage.engine import RequestError
+from omnistage.engines.vllm_omni.messages import FORCED_TOKENS
 from omnistage.sampling import (
+    CHAT_SETTINGS,
     Count,
     Natural,
     Penalty,
@@ -59,6 +62,9 @@ class Diffusion(Struct, forbid_unknown_fields=True):
     num_inference_steps: Annotated[int, Meta(ge=1, le=1000)] = 1
     guidance_scale: _Scale = 0
     true_cfg_scale: _Scale = 0
+    guidance_scale_2: _Scale = 0
+    strength: Share = 0
+    num_frames: Annotated[int, Meta(ge=1, le=10_000)] = 1
 
 
 VOICE = ("voice", "speed", "instructions", "language")
@@ -67,6 +73,21 @@ SPEECH = (
     *("max_new_tokens", "initial_codec_chunk_frames", "non_streaming_mode"),
 )
 """What a speech model takes besides."""
+ANSWER = (
+    *("tools", "tool_choice", "parallel_tool_calls", "response_format", "structured_outputs"),
+    *("logprobs", "top_logprobs", "logit_bias", "skip_special_tokens", "chat_template_kwargs"),
+)
+"""Those of a chat that shape what the model writes."""
+Route = Literal["text", "speech", "sound", "image", "video"]
+_FOR_PROMPT: Mapping[Route, tuple[str, ...]] = {
+    "text": (*VOICE, *ANSWER, "mm_processor_kwargs"),
+    "speech": (*VOICE, *SPEECH),
+    "sound": ("negative_prompt", "audio_length", "audio_start", "speed"),
+    "image": ("negative_prompt",),
+    "video": ("negative_prompt", "seconds", "fps", "boundary_ratio", "flow_shift", "generate_sound"),
+}
+_FOR_ANY_PROMPT = {name for names in _FOR_PROMPT.values() for name in names}
+ALL_SETTINGS = {*_FOR_ANY_PROMPT, *Writing.__struct_fields__, *Diffusion.__struct_fields__}
 
 
 @dataclass
@@ -75,11 +96,15 @@ class Settings:
     """Sampling, by stage id."""
     prompt: dict[str, Any]
     """Those that go into the prompt, such as the voice."""
+    forced: Sequence[list[int]] = ()
+    """By stage id: the tokens that it begins with."""
 
     def tune(self, chosen: list[Any]) -> list[Any]:
         """`chosen` is vLLM-Omni's sampling parameters for each stage."""
         tuned = [copy.deepcopy(each) for each in chosen]
-        for params, settings in zip(tuned, self.stages, strict=True):
+        for params, settings, forced in zip_longest(tuned, self.stages, self.forced):
+            if forced:
+                params.extra_args = (params.extra_args or {}) | {FORCED_TOKENS: forced}
             for name, value in settings.items():
                 setattr(params, name, value)
             if settings and isinstance(params, Struct):
@@ -89,9 +114,13 @@ class Settings:
 
 
 def share_out(
-    params: Mapping[str, Any], members: Sequence[Stage], takes: Sequence[type[Struct]], route: str, chat: bool
+    params: Mapping[str, Any],
+    members: Sequence[Stage],
+    takes: Sequence[type[Struct]],
+    route: Route,
+    chat: bool,
 ) -> Settings:
-    """`takes` is each member's kind of settings, and `route` is `text`, `audio` or `image`."""
+    """`takes` is each member's kind of settings."""
     general = {name: value for name, value in params.items() if value is not None}
     listed, named = general.pop("sampling_params_list", []), general.pop("stage_params", {})
     names = [member.name for member in members]
@@ -102,11 +131,11 @@ def share_out(
         raise RequestError("stage_params has an object for each stage that it names", param="stage_params")
     for name in named.keys() - set(names):
         raise RequestError(f"unknown stage {name!r:.70}; {suggest(name[:70], names)}", param="stage_params")
-    for_prompt = {"text": VOICE, "audio": (*VOICE, *SPEECH), "image": ("negative_prompt",)}[route]
+    for_prompt = _FOR_PROMPT[route]
     settings = Settings([], {})
-    main = takes.index(Diffusion) if route == "image" else 0
-    if route == "audio" and chat:  # these are for the language model whose answer it speaks
-        general = {name: value for name, value in general.items() if name not in Writing.__struct_fields__}
+    main = 0 if route in ("text", "speech") else takes.index(Diffusion)
+    if route == "speech" and chat:  # these are for the language model whose answer it speaks
+        general = {name: value for name, value in general.items() if name not in CHAT_SETTINGS}
     shared = {name: general.pop(name) for name in for_prompt if name in general}
     asked: dict[str, Any] = {}
     for place, (member, kind) in enumerate(zip(members, takes, strict=True)):
@@ -116,7 +145,7 @@ def share_out(
         own = own | named.get(member.name, {})
         settings.prompt |= {name: member.params[name] for name in for_prompt if name in member.params}
         asked |= {name: own.pop(name) for name in for_prompt if name in own}
-        defaults = {k: v for k, v in member.params.items() if k not in (*VOICE, *SPEECH, "negative_prompt")}
+        defaults = {k: v for k, v in member.params.items() if k not in _FOR_ANY_PROMPT}
         layers = (defaults, general if place == main else {}, own)
         merged = {name: value for layer in layers for name, value in _spelled_out(layer, kind).items()}
         settings.stages.append(_checked(merged, kind, member.name))

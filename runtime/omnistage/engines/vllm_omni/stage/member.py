@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from omnistage.chunks import Chunk
-from omnistage.engine import Request, rpc
+from omnistage.engine import Request, RequestError, rpc
 from omnistage.engines.context import EngineContext
 from omnistage.engines.vllm_omni.life import OmniEngine
 from omnistage.engines.vllm_omni.plugins import IPC_VARIABLE
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class Member(OmniEngine):
     _engine: StageEngine
+    _is_last = False
 
     def __init__(self, stage: Stage, engine_context: EngineContext) -> None:
         super().__init__(stage, engine_context)
@@ -38,7 +39,10 @@ class Member(OmniEngine):
         self._relays.append(asyncio.create_task(self._relay_payloads()))
         self._engine = await self.load([self._stage], self._start)
         self._relays.append(asyncio.create_task(self._relay_outputs()))
+        await self._engine.set_up()
         self.max_concurrency = self._engine.capacity
+        # With a next stage, its outputs and its payloads would come in an order of their own each time.
+        self.deterministic = self._engine.deterministic and self._is_last
 
     async def generate(self, request: Request) -> AsyncIterator[Chunk]:
         omni_request_id = omni_request_id_in(request.id)
@@ -57,6 +61,22 @@ class Member(OmniEngine):
     async def collective_rpc(self, method: Any, args: Any = (), kwargs: Any = None) -> list[dict[str, Any]]:
         """Call an allowed method on every rank. Each gives its `rank`, and a `result` or an `error`."""
         return await self._engine.call_ranks(method, args, {} if kwargs is None else kwargs)
+
+    @rpc
+    async def sleep(self, level: Any = 1) -> None:
+        """Free the GPU's memory, and keep the weights in host memory."""
+        if level == 2:
+            raise RequestError("vLLM-Omni cannot wake from level 2: use level 1", param="level")
+        await self._engine.weights.sleep(level)
+
+    @rpc
+    async def wake(self) -> None:
+        await self._engine.weights.wake()
+
+    @rpc
+    async def update_weights(self, path: Any) -> None:
+        """Load this stage's part of a checkpoint of the whole model."""
+        await self._engine.weights.update(path)
 
     async def check_health(self) -> None:
         await super().check_health()
@@ -78,6 +98,7 @@ class Member(OmniEngine):
     def _start(self, deployment: "Deployment") -> StageEngine:
         from omnistage.engines.vllm_omni.stage.stage_engines import start_stage
 
+        self._is_last = deployment.topology.names[-1] == self.source.stage
         return start_stage(deployment, deployment.topology.names.index(self.source.stage), self.executor)
 
     async def _relay_payloads(self) -> None:

@@ -2,9 +2,12 @@
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from omnistage.engines.vllm_omni.messages import Frame
+
+if TYPE_CHECKING:
+    from omnistage.engines.vllm.admin.weights import Weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,14 @@ class StageEngine(Protocol):
     """vLLM-Omni's client of the engine's process."""
     chunked: bool
     capacity: int
+    deterministic: bool
+    """It gives one output for each payload, and a second replica would give as many, of the same lengths."""
+
+    @property
+    def weights(self) -> "Weights":
+        """Raises `RequestError` if they cannot be changed."""
+
+    async def set_up(self) -> None: ...
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         """The id of the request in these frames, and what adds it to the engine."""

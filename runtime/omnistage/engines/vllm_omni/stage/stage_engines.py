@@ -1,6 +1,7 @@
 """Starts one stage of a vLLM-Omni pipeline, under its real stage id, with none of the others."""
 
 import asyncio
+from argparse import Namespace
 from collections.abc import Awaitable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +15,9 @@ from vllm_omni.entrypoints.omni_base import omni_snapshot_download
 from vllm_omni.inputs.data import OmniDiffusionSamplingParams
 
 from omnistage.engine import RequestError
+from omnistage.engines.vllm.adapters import Adapters
 from omnistage.engines.vllm.admin.ranks import Ranks
+from omnistage.engines.vllm.admin.weights import Weights
 from omnistage.engines.vllm.faults import SetupError
 from omnistage.engines.vllm.nodes.executor import NodeExecutor
 from omnistage.engines.vllm_omni.config.deploy import Deployment
@@ -24,16 +27,43 @@ from omnistage.engines.vllm_omni.stage.stage_engine import Output, StageEngine
 START_SECONDS = 24 * 3600
 """A pod's startup probe decides how long a model may take."""
 _POLL_SECONDS = 0.005
+_CONTROL = (
+    "collective_rpc",
+    "sleep",
+    "wake_up",
+    "reset_prefix_cache",
+    "reset_mm_cache",
+    "reset_encoder_cache",
+)
+"""What vLLM's `EngineClient` has of its core client."""
 
 
 class TokenEngine:
     """A stage that vLLM's engine runs: a language model, or a decoder such as code2wav."""
 
-    def __init__(self, client: Any, ranks: Ranks) -> None:
+    def __init__(self, client: Any, ranks: Ranks, model: str) -> None:
         self.client, self._ranks = client, ranks
+        config = client.vllm_config
+        self.deterministic: bool = config.model_config.worker_type == "generation"
+        self._control: Any = SimpleNamespace(
+            vllm_config=config,
+            model_config=config.model_config,
+            **{name: getattr(client, f"{name}_async") for name in _CONTROL},
+        )
+        flags = Namespace(
+            model=model,
+            revision=config.model_config.revision,
+            hf_token=config.model_config.hf_token,
+            download_dir=config.load_config.download_dir,
+        )
+        self.weights = Weights(self._control, flags, Adapters({}, flags))
         self.chunked: bool = client.vllm_config.model_config.async_chunk
         self.capacity: int = client.vllm_config.scheduler_config.max_num_seqs
         self._decoder, self._encoder = MsgpackDecoder(OmniEngineCoreRequest), MsgpackEncoder()
+
+    async def set_up(self) -> None:
+        if not self.deterministic:
+            await self._control.collective_rpc("allow_forced_tokens")
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         request = self._decoder.decode(frames)
@@ -43,8 +73,7 @@ class TokenEngine:
         await self.client.abort_requests_async(requests)
 
     async def call_ranks(self, method: Any, args: Any, kwargs: Any) -> list[dict[str, Any]]:
-        client = SimpleNamespace(collective_rpc=self.client.collective_rpc_async)
-        return await self._ranks.call_allowed(client, method, args, kwargs)
+        return await self._ranks.call_allowed(self._control, method, args, kwargs)
 
     async def outputs(self) -> list[Output]:
         batch = await self.client.get_output_async()
@@ -59,10 +88,17 @@ class TokenEngine:
 
 
 class DiffusionEngine:
-    chunked = False
+    chunked = deterministic = False
 
     def __init__(self, client: Any, capacity: int) -> None:
         self.client, self.capacity = client, capacity
+
+    @property
+    def weights(self) -> Weights:
+        raise RequestError("a diffusion stage cannot sleep or take new weights")
+
+    async def set_up(self) -> None:
+        """Its client is ready as it is made."""
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         order = OmniSerializer.deserialize(frames[0])
@@ -86,7 +122,7 @@ def start_stage(deployment: Deployment, stage_id: int, executor: NodeExecutor | 
     runtime, plan, ranks = plan_stage(deployment, stage_id, executor)
     client = runtime._initialize_replica(plan, START_SECONDS)
     if ranks:
-        return TokenEngine(client, ranks)
+        return TokenEngine(client, ranks, deployment.model)
     return DiffusionEngine(client, plan.stage_cfg.scheduler_config.max_num_seqs or 1)
 
 
@@ -130,7 +166,7 @@ def plan_stage(
         stage_runtime.acquire_device_locks = lambda *_, **__: []
     if plan.metadata.stage_type == "diffusion":
         return runtime, plan, None
-    ranks = Ranks(plan.stage_vllm_config.parallel_config)
+    ranks = Ranks(plan.stage_vllm_config.parallel_config, f"{__package__}.rank_methods.OmniRankMethods")
     if executor:
         executor.start(plan.stage_vllm_config)
     return runtime, plan, ranks

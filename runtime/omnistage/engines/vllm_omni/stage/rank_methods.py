@@ -1,0 +1,29 @@
+"""What a rank of a vLLM-Omni stage offers beyond a `vllm` stage's. Only a rank's process imports this."""
+
+from typing import Any
+
+from omnistage.engines.vllm.admin.rank_methods import RankMethods
+from omnistage.engines.vllm_omni.messages import FORCED_TOKENS
+
+
+class OmniRankMethods(RankMethods):
+    def allow_forced_tokens(self) -> None:
+        """A request's first tokens are then those that its sampling parameters name.
+
+        They cannot go into its prompt: a talker makes each input from the step before.
+        The V2 model runner has no such place, and the conductor notices that its tokens differ.
+        """
+        runner = self.model_runner
+        if (sample := getattr(runner, "_sample", None)) is None:
+            return
+
+        def sample_or_force(*arguments: Any) -> Any:
+            output = sample(*arguments)
+            for row, name in enumerate(runner.input_batch.req_ids):
+                request = runner.requests[name]
+                forced = (request.sampling_params.extra_args or {}).get(FORCED_TOKENS, ())
+                if (place := len(request.output_token_ids)) < len(forced):
+                    output.sampled_token_ids[row, 0] = forced[place]
+            return output
+
+        runner._sample = sample_or_force
