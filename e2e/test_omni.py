@@ -45,6 +45,25 @@ def test_answers_are_upstreams(cluster, operator, namespace, model, tmp_path, ch
     ):
         checks.answers_equal(client, its_answers())
         pods.wait_until_empty()
+        if chunked:
+            _speech_outlives_its_talker(client, pods)
+
+
+def _speech_outlives_its_talker(client, pods):
+    long = {"stage_params": {"talker": {"max_tokens": 150}}}
+    (talker,) = pods.names("talker")
+
+    def events():
+        stream = open_stream(client, CASES["text"], **long)
+        for event in stream:
+            yield event
+            if sound_in(event):
+                break
+        pods.cluster.signal(pods.namespace, talker, signal.SIGKILL)
+        yield from stream
+
+    assert ask(client, CASES["text"], **long) == read(events())[0]
+    assert sum(pods.had("talker").values()) == 1  # the new process has served it
 
 
 def _both_talkers_work(client, pods, expected):
@@ -69,12 +88,15 @@ def _deaths_fail_only_their_requests(client, pods, expected):
     victims = {}
     for stage in ("conductor", "talker"):  # a lone conductor then spreads its work over both talkers
         pods.wait_until_empty()
-        doomed = _speaking(client, frames=1900)
+        doomed = _speaking(client, frames=1900 if stage == "conductor" else 400)
         (victim,) = pods.busy(stage)
         spared = _speaking(client, frames=200)
         pods.cluster.signal(pods.namespace, victim, signal.SIGKILL)
-        with pytest.raises(openai.APIError, match=f"stage '{stage}': its replica was lost"):
-            list(doomed)
+        if stage == "talker":
+            assert read(doomed)[0].samples > 380 * 1920
+        else:
+            with pytest.raises(openai.APIError, match="stage 'conductor': its replica was lost"):
+                list(doomed)
         assert read(spared)[0].samples > 0
         victims[stage] = victim
     for victim in victims.values():
@@ -186,6 +208,7 @@ def serving(cluster, namespace, model, chunked, replicas):
                 "fingerprint", "Fingerprint", inputs=["code2wav"], accepts=["audio"], output="audio"
             ),
             conductor | {"replicas": replicas},
+            gateway={"queueTimeoutSeconds": 300},  # for a killed replica to start again
             stageDefaults={"podTemplate": {"spec": {"containers": [mount], "volumes": volumes}}},
         ),
     )

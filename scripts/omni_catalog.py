@@ -48,7 +48,9 @@ real weights, or on a GPU.**
 - **{REFUSED}** ({refused}): `omnistage init` and the workers refuse it, for the reason given.
 
 A diffusion model that has no pipeline of its own, such as Stable Diffusion 3, Flux or Qwen-Image, becomes
-one stage named `diffusion`. None of those has been run.
+one stage named `diffusion`. Tiny checkpoints of these eight give vLLM-Omni's own results, in
+`tests/engines/vllm_omni/test_diffusion_models.py`: Stable Diffusion 3, Flux, Flux Kontext, Qwen-Image, Qwen-Image-Edit,
+Wan from text and from a picture, and Stable Audio.
 
 | Pipeline | Stages | Outputs | State | Test, or reason |
 |---|---|---|---|---|

@@ -29,7 +29,7 @@ _VIDEO_VAE = {"base_dim": 8, "z_dim": 16, "num_res_blocks": 1} | _STATISTICS
 def save(folder: str, pipeline: str, **parts: Any) -> None:
     index: dict[str, Any] = {"_class_name": pipeline, "_diffusers_version": diffusers.__version__}
     for name, part in parts.items():
-        part.save_pretrained(f"{folder}/{name}")
+        (part.bfloat16() if isinstance(part, torch.nn.Module) else part).save_pretrained(f"{folder}/{name}")
         index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
     Path(folder, "model_index.json").write_text(json.dumps(index))
 

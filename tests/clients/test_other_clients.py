@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from tests.gateway.realtime.talking import silence, speech
 from tests.models.speech import assert_heard, despite_mishearing
@@ -23,10 +24,13 @@ TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="module")
-def url():
+def url(tmp_path_factory):
     """OMNISTAGE_URL names a gateway that serves examples/voice.yaml already."""
     given = os.environ.get("OMNISTAGE_URL")
-    example = HERE.parents[1] / "examples" / "voice.yaml"
+    document = yaml.safe_load((HERE.parents[1] / "examples" / "voice.yaml").read_text())
+    think = next(stage for stage in document["spec"]["stages"] if stage["name"] == "think")
+    think["params"] = think.get("params", {}) | {"temperature": 0}  # sampled, so small a model can miss Paris
+    (example := tmp_path_factory.mktemp("voice") / "voice.yaml").write_text(yaml.safe_dump(document))
     with nullcontext(SimpleNamespace(url=given)) if given else up(example, timeout=900) as running:
         yield running.url
 

@@ -120,7 +120,7 @@ CASES = {
         11,
         "given twice",
     ),
-    "cannot accept": (in_think("accepts: [video]"), "think", "stages[0].accepts", 9, "cannot take video"),
+    "cannot accept": (in_think("accepts: [data]"), "think", "stages[0].accepts", 9, "cannot take data"),
     "unread stage": (
         GOOD.replace("output: audio", "#").replace("piper: {voice: amy}", "python: {class: 'm:C'}"),
         "speak",

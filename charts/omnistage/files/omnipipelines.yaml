@@ -353,6 +353,7 @@ spec:
                       - text
                       - audio
                       - image
+                      - video
                       - transcript
                       - embedding
                       - data
@@ -1298,6 +1299,17 @@ spec:
                         description: The one key to read.
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                  storage:
+                    description: 'Where uploaded voices and videos are kept. Locally: `omnistage up --data-dir`.'
+                    required:
+                    - claimName
+                    type: object
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim. For gateways on several nodes it must be ReadWriteMany.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                 x-kubernetes-validations:
                 - rule: '!has(self.replicas) || !has(self.autoscaling)'

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from omnistage.chunks import Chunk, Image, Text
+from omnistage.chunks import Audio, Chunk, Text, Video
 from omnistage.spec.base import REQUEST
 
 Message = Mapping[str, Any]
@@ -12,8 +12,10 @@ Piece = str | dict[str, Any]
 """Text, or a picture's part."""
 FromPixels = Callable[[Any], dict[str, Any]]
 FromUrl = Callable[[str], dict[str, Any]]
+FromMedia = Callable[[Audio | Video], dict[str, Any]]
 
 KEPT_FIELDS = ("role", "name", "tool_calls", "tool_call_id")
+MEDIA_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
 
 
 def last_user_turn(messages: Sequence[Message]) -> int:
@@ -42,22 +44,29 @@ def sent_and_made(chunks: Sequence[Chunk]) -> tuple[list[Chunk], list[Chunk]]:
 
 def build_conversation(
     messages: Sequence[Message],
-    chunks: Sequence[Text | Image],
+    chunks: Sequence[Chunk],
     from_pixels: FromPixels,
     from_data_url: FromUrl,
+    from_media: FromMedia | None = None,
 ) -> list[dict[str, Any]]:
-    """Of text and pictures. The two functions make a picture's part."""
+    """The first two functions make a picture's part. Without the third, there are only text and pictures."""
+
+    def piece_of(chunk: Any) -> Piece:
+        if from_media and isinstance(chunk, Audio | Video):
+            return from_media(chunk)
+        return chunk.text if isinstance(chunk, Text) else from_pixels(chunk.pixels)
+
     last = last_user_turn(messages)
     conversation = [
         {name: message[name] for name in KEPT_FIELDS if message.get(name) is not None}
         | {
-            "content": _user_turn(_parts(message), chunks, from_pixels)
+            "content": _user_turn(_parts(message), chunks, piece_of)
             if index == last
-            else _earlier_turn(message, from_data_url)
+            else _earlier_turn(message, from_data_url, bool(from_media))
         }
         for index, message in enumerate(messages)
     ]
-    if last < 0 and ((turn := _user_turn([], chunks, from_pixels)) or not conversation):
+    if last < 0 and ((turn := _user_turn([], chunks, piece_of)) or not conversation):
         conversation.append({"role": "user", "content": turn})
     return conversation
 
@@ -67,18 +76,18 @@ def count_pictures(messages: Sequence[Message]) -> int:
 
 
 def _user_turn(
-    parts: Sequence[Message], chunks: Sequence[Text | Image], from_pixels: FromPixels
+    parts: Sequence[Message], chunks: Sequence[Chunk], piece_of: Callable[[Chunk], Piece]
 ) -> str | list[dict[str, Any]]:
     """What other stages made stands where the first recording stood, or a picture that did not come."""
     sent, made = sent_and_made(chunks)
-    arrived = ("text",) if all(isinstance(chunk, Text) for chunk in sent) else ("text", "image_url")
+    kinds = {chunk.kind for chunk in sent}
+    arrived = ["text", *(type_ for type_, kind in MEDIA_KINDS.items() if kind in kinds)]
     place = next((index for index, part in enumerate(parts) if part.get("type") not in arrived), len(sent))
-    turn: list[Any] = [*sent[:place], *made, *sent[place:]]
-    pieces = [chunk.text if isinstance(chunk, Text) else from_pixels(chunk.pixels) for chunk in turn]
+    pieces = map(piece_of, [*sent[:place], *made, *sent[place:]])
     return _content([piece for piece in pieces if piece])
 
 
-def _earlier_turn(message: Message, from_data_url: FromUrl) -> str | list[dict[str, Any]]:
+def _earlier_turn(message: Message, from_data_url: FromUrl, has_media: bool) -> str | list[dict[str, Any]]:
     # No URL may reach a server, which would fetch it.
     pieces: list[Piece] = []
     for part in _parts(message):
@@ -86,6 +95,12 @@ def _earlier_turn(message: Message, from_data_url: FromUrl) -> str | list[dict[s
             pieces.append(part.get("text", ""))
         elif url := _picture_url(part):
             pieces.append(from_data_url(url))
+        elif has_media and (kind := MEDIA_KINDS.get(part.get("type", ""))):
+            given = part.get(part["type"], {})
+            url = f"data:audio/wav;base64,{given['data']}" if "data" in given else given.get("url", "")
+            pieces += (
+                [{"type": f"{kind}_url", f"{kind}_url": {"url": url}}] if url.startswith("data:") else []
+            )
     return _content(pieces)
 
 

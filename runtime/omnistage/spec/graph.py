@@ -45,7 +45,7 @@ _ANSWER: list[Kind] = ["reasoning", "toolCall", "text"]
 _MEDIA: list[Kind] = ["text", "image", "audio", "video"]
 # For each role: what it takes by default, what it can be told to take, and what it yields.
 ROLES: Mapping[Role, tuple[Iterable[Kind], Iterable[Kind], Iterable[Kind]]] = {
-    "chat": (["text", "image", "tensors"], ["text", "image", "tensors"], _ANSWER),
+    "chat": (["text", "image", "tensors"], [*_MEDIA, "tensors"], _ANSWER),
     "prefill": (
         ["text", "image", "tensors", "data"],
         ["text", "image", "tensors", "data"],

@@ -6,6 +6,7 @@ from base64 import b64decode, b64encode
 from hashlib import sha256
 from typing import NamedTuple
 
+import av
 import numpy as np
 import PIL.Image
 
@@ -88,6 +89,24 @@ def messages_of(case):
         data = b64encode(file.getvalue()).decode()
         parts.append({"type": "input_audio", "input_audio": {"data": data, "format": "wav"}})
     return [{"role": "user", "content": [*parts, {"type": "text", "text": case.text}]}]
+
+
+def film(pitch, seed=0):
+    """A message of two seconds of video. With a pitch of 0 it has no sound track."""
+    with av.open(file := io.BytesIO(), "w", format="mp4") as container:
+        video = container.add_stream("mpeg4", rate=2, width=96, height=64)
+        if pitch:
+            track = container.add_stream("aac", rate=16_000, layout="mono")
+            wave = np.sin(np.arange(32_000, dtype=np.float32) * pitch)[None] / 2
+            (frame := av.AudioFrame.from_ndarray(wave, "fltp", "mono")).sample_rate = 16_000
+            container.mux([*track.encode(frame), *track.encode()])
+        for number in range(4):
+            container.mux(
+                video.encode(av.VideoFrame.from_ndarray(np.asarray(picture(seed + number)), "rgb24"))
+            )
+        container.mux(video.encode())
+    url = f"data:video/mp4;base64,{b64encode(file.getvalue()).decode()}"
+    return [{"role": "user", "content": [{"type": "video_url", "video_url": {"url": url}}]}]
 
 
 def open_stream(client, case, **extra):

@@ -1,15 +1,11 @@
 """What a tiny Qwen3-Omni must do, wherever it runs. Its pipeline is guard, the model, and `Fingerprint`."""
 
-import io
-from base64 import b64encode
 
-import av
-import numpy as np
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.engines.vllm_omni.cases import CASES, Case, ask, messages_of, picture
+from tests.engines.vllm_omni.cases import CASES, Case, ask, film, messages_of
 
 
 def answers_equal(client, expected):
@@ -53,16 +49,7 @@ def requests_are_judged(client, expected):
 
 def video_is_seen(client):
     def answer(seed):
-        file = io.BytesIO()
-        with av.open(file, "w", format="mp4") as container:
-            video = container.add_stream("mpeg4", rate=2, width=96, height=64)
-            for number in range(4):
-                frame = av.VideoFrame.from_ndarray(np.asarray(picture(seed + number)), format="rgb24")
-                container.mux(video.encode(frame))
-            container.mux(video.encode())
-        url = f"data:video/mp4;base64,{b64encode(file.getvalue()).decode()}"
-        parts = [{"type": "video_url", "video_url": {"url": url}}, {"type": "text", "text": "And this?"}]
-        reply = client.chat.completions.create(model="tiny", messages=[{"role": "user", "content": parts}])
+        reply = client.chat.completions.create(model="tiny", messages=film(0, seed))
         return reply.choices[0].message.content
 
     assert answer(0) != answer(10)

@@ -50,6 +50,10 @@ class OpenaiSource(Source):
     @classmethod
     def faults(cls, pipeline: "OmniPipeline") -> Iterator[Fault]:
         for index, stage in enumerate(pipeline.spec.stages):
+            source = cls.of(stage)
+            if source and source.task == "chat" and (extra := {"audio", "video"} & {*(stage.accepts or ())}):
+                message = f"this engine cannot take {', '.join(sorted(extra))}"
+                yield Fault(("spec", "stages", index, "accepts"), message)
             mates = [
                 each for each in pipeline.stages if stage.colocate_with in (each.name, each.colocate_with)
             ]

@@ -15,6 +15,7 @@ def model(tmp_path_factory):
 def running(model, tmp_path_factory):
     (folder := tmp_path_factory.mktemp("pipeline")).joinpath("stages.py").write_text(FINGERPRINT)
     *stages, last = tiny.stages(model, chunked=True)
+    stages[1]["vllmOmni"]["args"]["default_sampling_params"] = {"seed": None}  # a run again would be another
     reader = {
         "name": "fingerprint",
         "inputs": ["code2wav"],

@@ -1,15 +1,11 @@
 """Tools, grammars, logprobs, stop strings and sound tracks, also while the model speaks."""
 
-import io
 import json
-from base64 import b64encode
 
-import av
-import numpy as np
 import openai
 import pytest
 
-from tests.engines.vllm_omni.cases import CASES, ask, messages_of, picture
+from tests.engines.vllm_omni.cases import CASES, ask, film, messages_of
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
@@ -17,7 +13,7 @@ HELLO = CASES["text"]
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
 CITY["additionalProperties"] = False
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
-CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
 
 
 def saying(text):
@@ -64,7 +60,8 @@ def test_a_tool_is_called_and_its_result_reaches_the_model(client):
         told = {"role": "tool", "tool_call_id": call.id, "content": result}
         return chat(client, [*messages_of(HELLO), message.model_dump(exclude_none=True), told], tools=TOOLS)
 
-    assert after("rain").choices[0].message.content != after("sun!").choices[0].message.content
+    assert after("heavy rain").usage.prompt_tokens == after("rain").usage.prompt_tokens + len("heavy ")
+    assert after("rain").usage.prompt_tokens > reply.usage.prompt_tokens + len(call.function.arguments) + 30
 
 
 def test_a_tool_call_is_never_spoken(client):
@@ -83,21 +80,6 @@ def test_speech_ends_at_a_stop_string(client):
     assert (stopped.text, stopped.digest) == ("Go.", ask(client, HELLO, **saying("Go.")).digest)
 
 
-def film(pitch):
-    with av.open(file := io.BytesIO(), "w", format="mp4") as container:
-        video = container.add_stream("mpeg4", rate=2, width=96, height=64)
-        if pitch:
-            track = container.add_stream("aac", rate=16_000, layout="mono")
-            wave = np.sin(np.arange(32_000, dtype=np.float32) * pitch)[None] / 2
-            (frame := av.AudioFrame.from_ndarray(wave, "fltp", "mono")).sample_rate = 16_000
-            container.mux([*track.encode(frame), *track.encode()])
-        for number in range(4):
-            container.mux(video.encode(av.VideoFrame.from_ndarray(np.asarray(picture(number)), "rgb24")))
-        container.mux(video.encode())
-    url = f"data:video/mp4;base64,{b64encode(file.getvalue()).decode()}"
-    return [{"role": "user", "content": [{"type": "video_url", "video_url": {"url": url}}]}]
-
-
 def test_a_video_s_sound_is_heard_in_step_with_its_frames(client):
     def scores(messages, in_step):
         reply = chat(client, messages, logprobs=True, mm_processor_kwargs={"use_audio_in_video": in_step})
@@ -107,7 +89,7 @@ def test_a_video_s_sound_is_heard_in_step_with_its_frames(client):
         scores(film(0.1), False),
         *(scores(film(pitch), True) for pitch in (0.1, 0.9, 0)),
     )
-    assert low[0] == apart[0] == high[0]
+    assert silent[0] == scores(film(0), False)[0] + 2 * 13 + 2  # 13 tokens a second, between two marks
     assert len({tuple(logprobs) for _, logprobs in (apart, low, high, silent)}) == 4
     later = [{"role": "assistant", "content": "A film."}, {"role": "user", "content": "And?"}]
     assert scores([*film(0.1), *later], True) != scores([*film(0.9), *later], True)

@@ -56,6 +56,10 @@ class RankMethods(_Own):  # type: ignore[misc]
             UnquantizedEmbeddingMethod,
         )
 
+        # On the CPU, vLLM packs the experts' weights for their kernel only where it has no kernel yet.
+        for layer in self.get_model().modules() if self.device.type == "cpu" else ():
+            if getattr(getattr(layer, "quant_method", None), "moe_kernel", None):
+                layer.quant_method.moe_kernel = None
         self.reload_weights(weights_path=path)
         # On the CPU the output layer computes with a packed copy. Tied to the embeddings, it has no tensor
         # of its own in a checkpoint, and vLLM would leave that copy at the old weights.

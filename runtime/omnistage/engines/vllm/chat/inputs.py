@@ -5,20 +5,21 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from omnistage.chunks import Data, Image, Tensors, Text
+from omnistage.chunks import Audio, Chunk, Data, Image, Tensors, Text, Video
 from omnistage.engine import Request, RequestError
 from omnistage.engines.vllm.chat.images import MOST_PICTURES
 from omnistage.engines.vllm.disaggregation.headers import Encoded, Prefilled, read_header
 from omnistage.engines.vllm.faults import too_long
 
 EMBEDDINGS = "prompt_embeds"
+_MOST_MEDIA_BYTES = 512 << 20
 
 
 @dataclass
 class Inputs:
     stream: AsyncIterator[Any]
     skip: Callable[[str, int], None]
-    turn: list[Text | Image] = field(default_factory=list)
+    turn: list[Chunk] = field(default_factory=list)
     embeddings: dict[str, list[Any]] = field(default_factory=dict)
     """By the stage that yielded them."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -41,7 +42,7 @@ class Inputs:
 
 async def read_inputs(request: Request, context: int, most_characters: int) -> Inputs:
     inputs = Inputs(aiter(request.input), request.skip_input)
-    encoder, characters, rows, pictures = None, 0, 0, 0
+    encoder, characters, rows, pictures, media = None, 0, 0, 0, 0
     async for chunk in _until_blocks(request, inputs):
         if isinstance(chunk, Data):
             header = read_header(chunk)
@@ -57,6 +58,12 @@ async def read_inputs(request: Request, context: int, most_characters: int) -> I
             inputs.embeddings.setdefault(chunk.source, []).append(embeddings := _embeddings_in(chunk))
             inputs.counts[chunk.source] += 1
             rows += len(embeddings)
+        elif isinstance(chunk, Audio | Video):
+            inputs.turn.append(chunk)
+            if (
+                media := media + (chunk.samples if isinstance(chunk, Audio) else chunk.frames).nbytes
+            ) > _MOST_MEDIA_BYTES:
+                raise too_long(context, "messages")
         elif isinstance(chunk, Image) or (isinstance(chunk, Text) and chunk.text):
             inputs.turn.append(chunk)
             inputs.counts[chunk.source] += 1

@@ -17,13 +17,14 @@ from vllm.inputs import EngineInput, tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.renderers import ChatParams, TokenizeParams
 
-from omnistage.chunks import Image
+from omnistage.chunks import Audio, Image, Video
 from omnistage.engine import Request, RequestError
 from omnistage.engines.conversation import build_conversation, count_pictures, typed_turn
 from omnistage.engines.vllm.adapters import Adapters
 from omnistage.engines.vllm.chat.embeddings import Embeddings
 from omnistage.engines.vllm.chat.images import MOST_PICTURES, from_data_url, from_pixels
 from omnistage.engines.vllm.chat.inputs import Inputs, read_inputs
+from omnistage.engines.vllm.chat.media import media_io_kwargs, media_part
 from omnistage.engines.vllm.chat.special_tokens import SpecialTokens
 from omnistage.engines.vllm.faults import blaming, too_long
 from omnistage.engines.vllm.settings import CHAT, OWN, checked_settings, grammar_setting
@@ -155,21 +156,23 @@ class Prompts:
             raise RequestError(f"{self._flags.model!r} cannot see pictures", param="messages")
         if pictures > MOST_PICTURES:
             raise RequestError(f"a request can hold {MOST_PICTURES} pictures at most", param="messages")
-        if pictures and inputs.embeddings:
+        media = pictures or any(isinstance(chunk, Audio | Video) for chunk in inputs.turn)
+        if media and inputs.embeddings:
             raise RequestError("a prompt cannot hold both pictures and embeddings", param="messages")
-        if kept and (pictures or inputs.embeddings):
+        if kept and (media or inputs.embeddings):
             message = "a prompt with pictures or embeddings cannot be truncated"
             raise RequestError(message, param="truncate_prompt_tokens", code="unsupported_parameter")
         embeddings = Embeddings(inputs.embeddings, self._model) if inputs.embeddings else None
 
         def write() -> Any:
             turn = [*inputs.turn, *(embeddings.markers if embeddings else ())]
-            conversation = build_conversation(messages, turn, from_pixels, from_data_url)
+            conversation = build_conversation(messages, turn, from_pixels, from_data_url, media_part)
             if sum(len(message["content"]) for message in conversation) > self._most_characters:
                 raise too_long(self._context, "messages")
             return self._special_tokens.as_text(conversation)
 
         conversation = await asyncio.to_thread(write)
+        template = template.with_defaults(default_media_io_kwargs=media_io_kwargs(inputs.turn))
         if embeddings:
             template = template.with_defaults({"tokenize": False})
         limits = TokenizeParams(

@@ -11,9 +11,10 @@ from typing import Any
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm_omni.entrypoints.openai import api_server
 
-from omnistage.chunks import Chunk, Text, Video
+from omnistage.chunks import Chunk, Text
 from omnistage.engine import Request, RequestError
 from omnistage.engines.vllm.chat.deltas import Deltas
+from omnistage.engines.vllm.chat.media import media_io_kwargs
 from omnistage.engines.vllm.chat.parsers import Parsers
 from omnistage.engines.vllm.faults import blaming
 from omnistage.engines.vllm.settings import checked_settings, grammar_setting
@@ -141,9 +142,6 @@ class Chat(Frontend):
             raise RequestError(message, param="mm_processor_kwargs", code="unsupported_parameter")
         in_step = any(processor.values())
         turns = await asyncio.to_thread(self._plain_turns, request, chunks, in_step)
-        video = next((chunk for chunk in chunks if isinstance(chunk, Video)), None)
-        if video and self._pipeline.startswith("qwen"):  # or Qwen3-Omni takes it for one frame a second
-            processor |= {"fps": video.fps}
         if in_step and not any(part["type"] == "video_url" for turn in turns for part in _parts(turn)):
             processor = {}
         if chat.tools:  # only for the prompt, so that vLLM-Omni looks for no parser
@@ -156,7 +154,7 @@ class Chat(Frontend):
                 stream=True,
                 request_id=id_,
                 modalities=outputs,
-                media_io_kwargs={"video": {"fps": video.fps, "num_frames": -1}} if video else None,
+                media_io_kwargs=media_io_kwargs(chunks),
                 mm_processor_kwargs=dict(processor) or None,
                 chat_template_kwargs=self.as_text(chat.chat_template_kwargs),
                 **prompt,

@@ -8,15 +8,14 @@ from typing import Any
 
 import av
 import numpy as np
-import PIL.Image
 import soundfile  # type: ignore[import-untyped]
 
 from omnistage.chunks import Audio, Chunk, Image, Text, Video
-from omnistage.engines.conversation import KEPT_FIELDS, Message, last_user_turn, sent_and_made
+from omnistage.engines.conversation import KEPT_FIELDS, MEDIA_KINDS, Message, last_user_turn, sent_and_made
+from omnistage.engines.vllm.chat.media import media_part, png_in_base64, url_part
 
 Part = dict[str, Any]
 _SILENT_RATE = 16_000
-_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
 
 
 def build_turns(
@@ -32,7 +31,7 @@ def build_turns(
     if last < 0:
         turns.append({"role": "user"})
     typed = messages[last]["content"] if last >= 0 else ""
-    kinds = ["text"] if isinstance(typed, str) else [_KINDS.get(part["type"], "text") for part in typed]
+    kinds = ["text"] if isinstance(typed, str) else [MEDIA_KINDS.get(part["type"], "text") for part in typed]
     turns[last]["content"] = _parts(in_order(chunks, kinds), in_step)
     return turns
 
@@ -51,12 +50,12 @@ def _earlier(content: str | Sequence[Part], in_step: bool) -> str | list[Part]:
         return content
     parts: list[Any] = []
     for part in content:
-        if (kind := _KINDS.get(part["type"])) is None:
+        if (kind := MEDIA_KINDS.get(part["type"])) is None:
             parts.append({"type": "text", "text": part["text"]})
         elif part["type"] == "input_audio":
-            parts.append(_url(kind, f"data:audio/wav;base64,{part['input_audio']['data']}"))
+            parts.append(url_part(kind, f"data:audio/wav;base64,{part['input_audio']['data']}"))
         else:
-            parts.append(_url(kind, part[part["type"]]["url"]))
+            parts.append(url_part(kind, part[part["type"]]["url"]))
     if in_step and any(part["type"] == "video_url" for part in parts):
         return _parts([_decoded(part) for part in parts], in_step)
     return parts
@@ -98,28 +97,13 @@ def _with_sound(video: Video, sound: Audio | None) -> Part:
         for pixels in video.frames:
             container.mux(pictures.encode(av.VideoFrame.from_ndarray(pixels[..., :3], format="rgb24")))
         container.mux([*pictures.encode(None), *track.encode(samples), *track.encode(None)])
-    return _url("video", f"data:video/quicktime;base64,{b64encode(file.getbuffer()).decode()}")
+    return url_part("video", f"data:video/quicktime;base64,{b64encode(file.getbuffer()).decode()}")
 
 
 def _part(chunk: Chunk) -> Part:
-    """vLLM takes most media only as files. These formats lose nothing."""
-    if isinstance(chunk, Audio):
-        file = io.BytesIO()
-        soundfile.write(file, chunk.samples, chunk.sample_rate, format="WAV", subtype="FLOAT")
-        return _url("audio", f"data:audio/wav;base64,{b64encode(file.getbuffer()).decode()}")
+    if isinstance(chunk, Audio | Video):
+        return media_part(chunk)
     if isinstance(chunk, Image):
-        return _url("image", f"data:image/png;base64,{png_in_base64(chunk.pixels)}")
-    if isinstance(chunk, Video):  # vLLM's name for a list of frames, whatever their format
-        return _url("video", f"data:video/jpeg;base64,{','.join(map(png_in_base64, chunk.frames))}")
+        return url_part("image", f"data:image/png;base64,{png_in_base64(chunk.pixels)}")
     assert isinstance(chunk, Text)
     return {"type": "text", "text": chunk.text}
-
-
-def png_in_base64(pixels: Any) -> str:
-    file = io.BytesIO()
-    PIL.Image.fromarray(pixels).save(file, "PNG", compress_level=0)
-    return b64encode(file.getbuffer()).decode()
-
-
-def _url(kind: str, url: str) -> Part:
-    return {"type": f"{kind}_url", f"{kind}_url": {"url": url}}

@@ -18,8 +18,9 @@ from vllm_omni.inputs.data import OmniDiffusionSamplingParams
 
 from omnistage.chunks import Audio, Chunk, Image, Video
 from omnistage.engine import Request, RequestError
+from omnistage.engines.vllm.chat.media import png_in_base64
 from omnistage.engines.vllm_omni.config.deploy import Deployment
-from omnistage.engines.vllm_omni.orchestrator.conversation import in_order, png_in_base64
+from omnistage.engines.vllm_omni.orchestrator.conversation import in_order
 from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend, unless_refused
 from omnistage.engines.vllm_omni.orchestrator.results import mono, sample_rate_in
 from omnistage.engines.vllm_omni.orchestrator.runs import Runs
