@@ -49,8 +49,8 @@ real weights, or on a GPU.**
 
 A diffusion model that has no pipeline of its own, such as Stable Diffusion 3, Flux or Qwen-Image, becomes
 one stage named `diffusion`. Tiny checkpoints of these eight give vLLM-Omni's own results, in
-`tests/engines/vllm_omni/test_diffusion_models.py`: Stable Diffusion 3, Flux, Flux Kontext, Qwen-Image, Qwen-Image-Edit,
-Wan from text and from a picture, and Stable Audio.
+`tests/engines/vllm_omni/test_diffusion_models.py`: Stable Diffusion 3, Flux, Flux Kontext, Qwen-Image,
+Qwen-Image-Edit, Wan from text and from a picture, and Stable Audio.
 
 | Pipeline | Stages | Outputs | State | Test, or reason |
 |---|---|---|---|---|

@@ -63,6 +63,18 @@ def test_a_read_only_cache_is_used_offline():
     assert (variables["HF_HUB_CACHE"], variables["HF_HUB_OFFLINE"]) == ("/models/huggingface/hub", "1")
 
 
+def test_gateways_can_write_to_their_storage_beside_their_keys():
+    gateway = {"storage": {"claimName": "kept"}, "apiKeysSecretRef": {"name": "keys"}}
+    objects = rendered(document("a", spec={"gateway": gateway}))
+    pod = Observed(objects).deployment("gateway")["spec"]["template"]["spec"]
+    mounts = {mount["mountPath"]: mount for mount in pod["containers"][0]["volumeMounts"]}
+    volumes, variables = {volume["name"]: volume for volume in pod["volumes"]}, env(objects, "gateway")
+    data, keys = mounts[variables["OMNISTAGE_DATA_DIR"]], mounts[variables["OMNISTAGE_API_KEYS_PATH"]]
+    assert volumes[data["name"]]["persistentVolumeClaim"] == {"claimName": "kept"}
+    assert volumes[keys["name"]]["secret"]["secretName"] == "keys"
+    assert (data.get("readOnly"), pod["securityContext"]["fsGroup"]) == (None, 65532)
+
+
 def test_a_conductor_finds_its_members_and_gets_no_gpu():
     pipeline = document(
         "thinker", python=None, vllmOmni={"model": "m", "stage": "thinker"}, gpu={}, spec=POLICIES

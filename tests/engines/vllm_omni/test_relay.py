@@ -260,6 +260,21 @@ async def test_a_producer_that_has_been_read_to_its_end_can_go(model):
     await model.assert_all_released()
 
 
+async def test_a_stage_writes_on_after_the_next_has_ended(model):
+    client, _ = model.ask()
+    await model.until(lambda: sum(len(member._engine.running) for member in model.members) == 2)
+    (name,), (second,) = model.members[0]._engine.running, [m for m in model.members[1:] if m._engine.running]
+    second._engine._outputs.put_nowait(Output(name, [b"early"], True))
+    await second._engine.abort([name])
+    await model.until(lambda: model.placement("second").end)
+    await model.settle()
+    assert name in model.members[0]._engine.running
+    model.let(3)
+    await model.until(lambda: model.placement("first").end)
+    client.cancel()
+    await model.assert_all_released()
+
+
 async def test_a_stages_compute_time_is_its_engines(model):
     client, _ = model.ask()
     await model.until(lambda: model.members[0]._engine.running)

@@ -144,8 +144,8 @@ def _schemas(model: Schema, is_strict: bool) -> dict[str, Schema]:
     chat["messages"]["items"] = _message()
     chat["extra_body"] = _or_null({"type": "object", "description": "More fields, as vLLM-Omni takes them."})
     special = dict.fromkeys(JSON_FIELDS, _STRING | {"contentMediaType": _JSON}) | {"model": model}
-    for body, file in _FILES.items():
-        fields = schemas[body.__name__]["properties"]
+    for form, file in _FILES.items():
+        fields = schemas[form.__name__]["properties"]
         fields |= {name: special[name] for name in special.keys() & fields} | {file: _BINARY}
     schemas[TranscriptionBody.__name__]["required"] = ["file"]
     if not is_strict:

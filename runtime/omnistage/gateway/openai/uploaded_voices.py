@@ -69,7 +69,7 @@ class UploadedVoices:
                 return opened.readline()
             return None
 
-        if not (line := self._storage.exists and await self._storage.use(_KIND, read)):
+        if not self._storage.exists or not (line := await self._storage.use(_KIND, read)):
             return None
         claim.take(len(line))
         return json.decode(line, type=dict[str, Any])

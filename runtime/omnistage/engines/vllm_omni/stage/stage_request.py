@@ -101,7 +101,8 @@ class StageRequest:
                 self._unfinished.remove(name)
                 await self._engine.abort([name])
                 self._end_if_done()
-        self._outbox.put_nowait(None)  # the conductor needs no more from this stage
+        self._owed.clear()  # the next stage has ended. A thinker may still have text to write.
+        self._end_if_done()
 
     async def _fetch_payloads(self) -> None:
         for source in self._request.inputs.keys() - {REQUEST}:

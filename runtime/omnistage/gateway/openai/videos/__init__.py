@@ -13,7 +13,7 @@ async def _at_once(request: web.Request) -> web.StreamResponse:
     _, ask = await read_request(request)
     async with request.app[PIPELINE].run(ask, request[CLAIM]) as run:
         video = await render(run, request[CLAIM])
-    return whole_reply([video.file.getbuffer()], "video/mp4")
+    return whole_reply([video.file.getvalue()], "video/mp4")
 
 
 ROUTES = (
