@@ -61,8 +61,8 @@ def flow(
         kept = set() if node.is_helper else accepts
         passing = {origin: offered - kept for origin, offered in _union(arriving.values()).items()}
         took = _union([before, {origin: feed.kinds & kept for origin, feed in feeds.items()}])
-        for name, produces in {node.name: node.produces, **node.members}.items():
-            made = {node.name: set(node.produces if at_most else produces)}
+        for name in (node.name, *node.members):
+            made = {node.name: node.yields(node.name if at_most else name)}
             taken[name], leaving[name] = took, passing | (made if feeds or at_most else {})
     return found
 

@@ -98,6 +98,11 @@ class Node(Model):
         by_default = self.role in ("chat", "decode", *HELPER_ROLES)
         return self.routing == "prefix" if self.routing else by_default
 
+    def yields(self, stage: str) -> set[Kind]:
+        """Of itself, or of one of its members. The graph's hash names the layout, so it stores only `text`."""
+        kinds = set(self.members.get(stage, self.produces))
+        return kinds.union(_ANSWER) if self.members and "text" in kinds else kinds
+
     @property
     def is_sink(self) -> bool:
         return any(output in SINK_OUTPUTS for output in self.outputs)
@@ -270,7 +275,7 @@ def _called_for(name: str, stages: list[Stage]) -> list[str]:
 
 def _yields(member: Stage, is_last: bool) -> list[Kind]:
     if member.output and member.output in OUTPUT_KIND:
-        return _ANSWER if member.output == "text" else [OUTPUT_KIND[member.output]]
+        return [OUTPUT_KIND[member.output]]
     return _MEDIA if is_last else ["text"]
 
 

@@ -91,7 +91,7 @@ class Calls:
             "affinity": self._affinity,
             **tracing.carrier(),
         }
-        yields = mask_of(node.members[stage]) if node.members else ALL_KINDS
+        yields = mask_of(node.yields(stage)) if node.members else ALL_KINDS
         parts = []
         for part in (*(self.service.callees[name] for name in node.inputs if name != REQUEST), node):
             history = messages if part.reads_messages else ()

@@ -21,7 +21,8 @@ MIB = 1 << 20
 
 
 class Puppet:
-    chunked, capacity = True, 8
+    chunked, capacity, deterministic = True, 8, False
+    set_up = mock.AsyncMock()
 
     def __init__(self):
         self.client, self.running, self.batches = mock.Mock(), set(), asyncio.Queue()

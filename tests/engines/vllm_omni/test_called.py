@@ -70,6 +70,6 @@ async def test_the_name_says_what_is_wanted_and_the_clients_settings_reach_its_s
     params = {"stage_params": {"talker": {"seed": 2, "top_k": 1}}}
     assert list(map(json.decode, answer["text"])) == [
         [["reasoning", "text", "toolCall"], params],
-        [["audio", "image", "text", "video"], params],
+        [["audio", "image", "reasoning", "text", "toolCall", "video"], params],
     ]
     await world.assert_all_released()

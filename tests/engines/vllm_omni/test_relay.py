@@ -264,13 +264,14 @@ async def test_a_stage_writes_on_after_the_next_has_ended(model):
     client, _ = model.ask()
     await model.until(lambda: sum(len(member._engine.running) for member in model.members) == 2)
     (name,), (second,) = model.members[0]._engine.running, [m for m in model.members[1:] if m._engine.running]
+    placements = [model.placement(stage) for stage in STAGES]
     second._engine._outputs.put_nowait(Output(name, [b"early"], True))
     await second._engine.abort([name])
-    await model.until(lambda: model.placement("second").end)
+    await model.until(lambda: placements[1].end)
     await model.settle()
     assert name in model.members[0]._engine.running
     model.let(3)
-    await model.until(lambda: model.placement("first").end)
+    await model.until(lambda: not model.members[0]._engine.running)
     client.cancel()
     await model.assert_all_released()
 
