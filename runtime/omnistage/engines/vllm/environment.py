@@ -1,6 +1,7 @@
 """The variables that make vLLM a good neighbour. Each is a default: a stage's `env` wins."""
 
 import math
+import logging
 import os
 import socket
 import tempfile
@@ -31,6 +32,8 @@ def prepare_process() -> None:
         VLLM_WORKER_MULTIPROC_METHOD="spawn",
         # A spinning OpenMP thread holds the core that the thread it waits for needs, or another stage.
         OMP_WAIT_POLICY="PASSIVE",
+        # A package that vLLM's server imports gives the root logger this level, or else ERROR.
+        SAGEMAKER_CONTAINER_LOG_LEVEL=logging.getLevelName(logging.getLogger().level),
     )
     if not os.access(os.path.expanduser("~"), os.W_OK):
         scratch = Path(tempfile.gettempdir(), f"omnistage-{os.getuid()}")

@@ -95,7 +95,7 @@ def _paths(model: Schema) -> dict[str, Any]:
         "/detokenize": _post("detokenize", DetokenizeBody, _json(shapes.Detokenized)),
         "/v1/images/generations": _post("draw", ImageBody, _json(shapes.Images)),
         "/v1/images/edits": _post("edit", ImageEditBody, _json(shapes.Images)),
-        "/v1/audio/generate": _post("generateSound", SpeechBody, sounds),
+        "/v1/audio/generate": _post("generateSound", SpeechBody, sounds | events),
         "/v1/audio/voices": {"get": _operation("listVoices", _json(shapes.Voices))}
         | _post("uploadVoice", VoiceBody, anything),
         "/v1/audio/voices/{name}": _named("name", delete=_operation("deleteVoice", anything)),

@@ -50,7 +50,7 @@ def ran(tmp_path_factory):
         "has no pipeline for the model": [str(folder / "plain")],
         "HF_HUB_OFFLINE is set": ["nobody/nothing"],
         "qwen3_omni_moe": [omni, "--pipeline=qwen3_omni_mo"],
-        "its output is video": [omni, "--pipeline=wan2_2_ti2v"],
+        "its output is action": [omni, "--pipeline=pi0"],
         "has a stage 7": [omni, f"--deploy={folder / 'long.yaml'}"],
         "is no vLLM-Omni deploy file": [omni, f"--deploy={folder / 'omni/config.json'}"],
     }
