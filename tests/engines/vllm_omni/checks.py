@@ -1,6 +1,5 @@
 """What a tiny Qwen3-Omni must do, wherever it runs. Its pipeline is guard, the model, and `Fingerprint`."""
 
-
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families

@@ -54,6 +54,13 @@ def test_each_word_and_sample_comes_once(module, seed):
     assert (results.finish_reason, results.usage.completion_tokens) == ("stop", len(WORDS))
 
 
+def test_a_text_that_is_to_be_spoken_is_kept_for_the_second_run(module):
+    (results := module.Results(3)).begin_with([1, 2])
+    results.tokens[1].add([9])
+    results.rewind()
+    assert [tokens.ids for tokens in results.tokens] == [[1, 2], [], []]
+
+
 def test_other_tokens_are_never_spliced_on(module):
     results = module.Results(1, partial(Deltas, None, None))
     list(results.chunks(text(0, 5)))

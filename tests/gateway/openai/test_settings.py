@@ -29,7 +29,13 @@ async def params_by_stage(stages, **fields):
     try:
         body = parse({"messages": [{"role": "user", "content": "x"}], **fields}, ChatBody)
         plan = pipeline.plan_chat(TEXT, ("text", "audio"))
-        ask = body.ask(id="1", plan=plan, chunks=[Text("x")], streamed=False, settings=body.settings(plan, body.given("voice")))
+        ask = body.ask(
+            id="1",
+            plan=plan,
+            chunks=[Text("x")],
+            streamed=False,
+            settings=body.settings(plan, body.given("voice")),
+        )
         async with pipeline.run(ask) as reading:
             return {stage: json.loads(context)[1] for stage, context in reading.run.spec.contexts.items()}
     finally:

@@ -21,7 +21,7 @@ from omnistage.engines.vllm.settings import checked_settings, grammar_setting
 from omnistage.engines.vllm_omni.config.deploy import Deployment
 from omnistage.engines.vllm_omni.orchestrator.conversation import build_turns
 from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend, unless_refused
-from omnistage.engines.vllm_omni.orchestrator.results import Results, Tokens
+from omnistage.engines.vllm_omni.orchestrator.results import Results
 from omnistage.engines.vllm_omni.orchestrator.runs import Runs
 from omnistage.engines.vllm_omni.orchestrator.settings import ANSWER, Settings
 
@@ -128,7 +128,7 @@ class Chat(Frontend):
             self.tokenizer.eos_token_id,
         ]
         results = Results(self.runs.stages_for("audio"))
-        results.tokens[0] = Tokens(ids)
+        results.begin_with(ids)
         first = {"max_tokens": len(ids), "min_tokens": 0, "stop": [], "stop_token_ids": []}
         settings = replace(settings, stages=[first, *settings.stages[1:]])
         return self.runs.chunks(request, partial(start, ["text", "audio"]), settings, results)

@@ -62,6 +62,10 @@ class Results:
         self._pieces, self._rate = 0, _SAMPLE_RATE
         self._writes = False
 
+    def begin_with(self, ids: Sequence[int]) -> None:
+        """The tokens that the first stage is to write."""
+        self.tokens[0], self._writes = Tokens(ids), True
+
     @property
     def has_audio(self) -> bool:
         return bool(self._samples.furthest)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm_omni.config.resolver import resolve_omni_config
 from vllm_omni.distributed.omni_connectors.utils.serialization import OmniSerializer
@@ -115,7 +116,16 @@ class DiffusionEngine:
     async def outputs(self) -> list[Output]:
         while (output := self.client.get_diffusion_output_nowait()) is None:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
-        return [Output(output.request_id, [OmniSerializer.serialize(output)], output.finished)]
+        return [Output(output.request_id, [await asyncio.to_thread(_serialized, output)], output.finished)]
+
+
+def _serialized(output: Any) -> Frame:
+    """A video comes as floats from 0 to 1: almost 1 GB for five seconds at 720p."""
+    for place, each in enumerate(output.images or ()):
+        if isinstance(each, np.ndarray) and each.ndim > 3 and 0 <= each.min() <= each.max() <= 1:
+            output.images[place] = np.rint(each * 255).astype(np.uint8) if each.dtype.kind == "f" else each
+    serialized: Frame = OmniSerializer.serialize(output)
+    return serialized
 
 
 def start_stage(deployment: Deployment, stage_id: int, executor: NodeExecutor | None = None) -> StageEngine:
