@@ -54,11 +54,7 @@ class Speech(Frontend):
         chunks = aiter(request.input)
         if (first := await anext(chunks, None)) is None:
             return
-        if (
-            first.source == REQUEST
-            or len(request.inputs) > 1
-            or self.deployment.topology.name in _TAKE_DESCRIPTIONS
-        ):
+        if first.source == REQUEST or self.deployment.topology.name in _TAKE_DESCRIPTIONS:
             yield self.text_of([first, *[chunk async for chunk in chunks]])
             return
 

@@ -122,8 +122,9 @@ class DiffusionEngine:
 def _serialized(output: Any) -> Frame:
     """A video comes as floats from 0 to 1: almost 1 GB for five seconds at 720p."""
     for place, each in enumerate(output.images or ()):
-        if isinstance(each, np.ndarray) and each.ndim > 3 and 0 <= each.min() <= each.max() <= 1:
-            output.images[place] = np.rint(each * 255).astype(np.uint8) if each.dtype.kind == "f" else each
+        is_video = isinstance(each, np.ndarray) and each.ndim > 3 and each.dtype.kind == "f"
+        if is_video and 0 <= each.min() <= each.max() <= 1:
+            output.images[place] = np.rint(each * 255).astype(np.uint8)
     serialized: Frame = OmniSerializer.serialize(output)
     return serialized
 
