@@ -35,6 +35,9 @@ def test_an_omni_model_writes_and_speaks(kind, tmp_path):
         silent = client.chat.completions.create(
             model="tiny", messages=messages_of(CASES["text"]), max_tokens=8
         )
+        first, second, *_ = answers[0][0].text.split()
+        stopped, samples = read(open_stream(client, CASES["text"], stop=[second], **limits))
+    assert (stopped.text.split(), samples.std() > 0) == ([first], True)
     assert len({answer.text for answer, _ in answers}) == 3
     assert silent.choices[0].message.content == answers[0][0].text
     for answer, samples in answers:
