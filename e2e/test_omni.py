@@ -190,6 +190,8 @@ def serving(cluster, namespace, model, chunked, replicas):
     claim = storage | {"resources": {"requests": room}, "volumeName": namespace}
     thinker, talker, code2wav = tiny.stages("/model", chunked)
     del code2wav["output"]
+    if not chunked:  # as `omnistage init` places it
+        code2wav["colocateWith"] = "talker"
     mount = {"name": "worker", "volumeMounts": [{"name": "model", "mountPath": "/model"}]}
     volumes = [{"name": "model", "persistentVolumeClaim": {"claimName": "model"}}]
     conductor = {"name": "conductor", "vllmOmni": {"model": "/model", "stage": "conductor"}}

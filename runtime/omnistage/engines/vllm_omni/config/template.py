@@ -1,7 +1,7 @@
 """The OmniPipeline that `omnistage init` prints."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -28,9 +28,8 @@ metadata:
 spec:
   servedModelNames: {served}"""
 _FOR_CLUSTERS = """\
-  # Each stage has a GPU to itself, and scales alone: give it `replicas` or `autoscaling`.
-  # To put a small stage on another's GPU, replace its `gpu` with `colocateWith: <that stage>`,
-  # and share out `gpu-memory-utilization`."""
+  # Stages share GPUs as in vLLM-Omni's deploy file. Give those with `gpu` `replicas` or `autoscaling`.
+  # For a stage to scale alone, replace its `colocateWith` with `gpu`, and raise `gpu-memory-utilization`."""
 
 
 def write_pipeline(
@@ -49,6 +48,7 @@ def write_pipeline(
     lines += [] if cpu else [_FOR_CLUSTERS]
     lines.append("  stages:")
     outputs: set[str | None] = set()
+    hosts = _hosts(content["stages"])
     for place, (part, entry) in enumerate(zip(topology.parts, content["stages"], strict=True)):
         if entry.pop("async_chunk", None) != defaults["stages"][place].get("async_chunk"):
             raise SetupError(f"stage {place} sets `async_chunk` for itself; set it for the whole file")
@@ -59,14 +59,29 @@ def write_pipeline(
         replicas = int(entry.get("num_replicas", 1))
         if replicas > 1 and not cpu:
             fields["replicas"] = replicas
-        if not cpu:
+        if not cpu and hosts[place] != place:
+            fields["colocateWith"] = names[hosts[place]]
+        elif not cpu:
             devices = len(str(entry.get("devices") or 0).split(","))
             fields["gpu"] = {"count": max(devices // replicas, entry.get("tensor_parallel_size") or 1)}
         if deploy and entry.get("env"):
             fields["env"] = [{"name": key, "value": str(value)} for key, value in entry["env"].items()]
         args = shared | _args(part, entry, cpu, everything=deploy is not None)
+        if not cpu and hosts.count(hosts[place]) > 1 and (share := entry.get("gpu_memory_utilization")):
+            args["gpu-memory-utilization"] = share
         lines += _stage(names[place], fields, model, part, args)
     return "\n".join(lines) + "\n"
+
+
+def _hosts(entries: Sequence[Mapping[str, Any]]) -> list[int]:
+    """For each stage, the first that has the very same devices. One with several replicas has its own."""
+    devices = [
+        {each.strip() for each in str(entry.get("devices", 0)).split(",")}
+        if int(entry.get("num_replicas", 1)) == 1
+        else {place}
+        for place, entry in enumerate(entries)
+    ]
+    return [devices.index(each) for each in devices]
 
 
 def _args(part: Part, entry: Mapping[str, Any], cpu: bool, everything: bool) -> dict[str, Any]:
