@@ -7,9 +7,8 @@ metadata:
   name: bagel-7b-mot
 spec:
   servedModelNames: [bagel-7b-mot, ByteDance-Seed/BAGEL-7B-MoT]
-  # Each stage has a GPU to itself, and scales alone: give it `replicas` or `autoscaling`.
-  # To put a small stage on another's GPU, replace its `gpu` with `colocateWith: <that stage>`,
-  # and share out `gpu-memory-utilization`.
+  # Stages share GPUs as in vLLM-Omni's deploy file. Give those with `gpu` `replicas` or `autoscaling`.
+  # For a stage to scale alone, replace its `colocateWith` with `gpu`, and raise `gpu-memory-utilization`.
   stages:
     - name: thinker
       output: text

@@ -7,9 +7,8 @@ metadata:
   name: qwen2-5-omni-7b
 spec:
   servedModelNames: [qwen2-5-omni-7b, Qwen/Qwen2.5-Omni-7B]
-  # Each stage has a GPU to itself, and scales alone: give it `replicas` or `autoscaling`.
-  # To put a small stage on another's GPU, replace its `gpu` with `colocateWith: <that stage>`,
-  # and share out `gpu-memory-utilization`.
+  # Stages share GPUs as in vLLM-Omni's deploy file. Give those with `gpu` `replicas` or `autoscaling`.
+  # For a stage to scale alone, replace its `colocateWith` with `gpu`, and raise `gpu-memory-utilization`.
   stages:
     - name: thinker
       output: text
@@ -19,7 +18,7 @@ spec:
         stage: thinker
         args:
           max-num-seqs: 1
-          gpu-memory-utilization: 0.9
+          gpu-memory-utilization: 0.8
     - name: talker
       inputs: [thinker]
       gpu: {count: 1}
@@ -32,10 +31,10 @@ spec:
     - name: code2wav
       inputs: [talker]
       output: audio
-      gpu: {count: 1}
+      colocateWith: thinker
       vllmOmni:
         model: Qwen/Qwen2.5-Omni-7B
         stage: code2wav
         args:
           max-num-seqs: 1
-          gpu-memory-utilization: 0.9
+          gpu-memory-utilization: 0.15

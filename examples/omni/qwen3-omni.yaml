@@ -7,9 +7,8 @@ metadata:
   name: qwen3-omni-30b-a3b-instruct
 spec:
   servedModelNames: [qwen3-omni-30b-a3b-instruct, Qwen/Qwen3-Omni-30B-A3B-Instruct]
-  # Each stage has a GPU to itself, and scales alone: give it `replicas` or `autoscaling`.
-  # To put a small stage on another's GPU, replace its `gpu` with `colocateWith: <that stage>`,
-  # and share out `gpu-memory-utilization`.
+  # Stages share GPUs as in vLLM-Omni's deploy file. Give those with `gpu` `replicas` or `autoscaling`.
+  # For a stage to scale alone, replace its `colocateWith` with `gpu`, and raise `gpu-memory-utilization`.
   stages:
     - name: thinker
       output: text
@@ -28,14 +27,14 @@ spec:
         stage: talker
         args:
           max-num-seqs: 64
-          gpu-memory-utilization: 0.9
+          gpu-memory-utilization: 0.6
     - name: code2wav
       inputs: [talker]
       output: audio
-      gpu: {count: 1}
+      colocateWith: talker
       vllmOmni:
         model: Qwen/Qwen3-Omni-30B-A3B-Instruct
         stage: code2wav
         args:
           max-num-seqs: 64
-          gpu-memory-utilization: 0.9
+          gpu-memory-utilization: 0.1

@@ -7,9 +7,8 @@ metadata:
   name: qwen3-tts-12hz-1-7b-customvoice
 spec:
   servedModelNames: [qwen3-tts-12hz-1-7b-customvoice, Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice]
-  # Each stage has a GPU to itself, and scales alone: give it `replicas` or `autoscaling`.
-  # To put a small stage on another's GPU, replace its `gpu` with `colocateWith: <that stage>`,
-  # and share out `gpu-memory-utilization`.
+  # Stages share GPUs as in vLLM-Omni's deploy file. Give those with `gpu` `replicas` or `autoscaling`.
+  # For a stage to scale alone, replace its `colocateWith` with `gpu`, and raise `gpu-memory-utilization`.
   stages:
     - name: qwen3-tts
       gpu: {count: 1}
@@ -19,15 +18,15 @@ spec:
         args:
           max-num-seqs: 64
           max-model-len: 4096
-          gpu-memory-utilization: 0.9
+          gpu-memory-utilization: 0.3
     - name: code2wav
       inputs: [qwen3-tts]
       output: audio
-      gpu: {count: 1}
+      colocateWith: qwen3-tts
       vllmOmni:
         model: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
         stage: code2wav
         args:
           max-num-seqs: 64
           max-model-len: 65536
-          gpu-memory-utilization: 0.9
+          gpu-memory-utilization: 0.3

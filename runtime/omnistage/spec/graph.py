@@ -99,7 +99,7 @@ class Node(Model):
         return self.routing == "prefix" if self.routing else by_default
 
     def yields(self, stage: str) -> set[Kind]:
-        """Of itself, or of one of its members. The graph's hash names the layout, so it stores only `text`."""
+        """Of itself, or of a member. The graph's hash names the layout, so it stores only `text`."""
         kinds = set(self.members.get(stage, self.produces))
         return kinds.union(_ANSWER) if self.members and "text" in kinds else kinds
 

@@ -1,7 +1,7 @@
 """The variables that make vLLM a good neighbour. Each is a default: a stage's `env` wins."""
 
-import math
 import logging
+import math
 import os
 import socket
 import tempfile

@@ -70,9 +70,11 @@ def test_the_examples_and_the_table_are_up_to_date(ran):
     assert ran[0] == [], "run `make omni-catalog`"
 
 
-def test_each_stage_gets_a_gpu_unless_it_is_for_the_cpu(ran):
-    shape = [(stage.name, stage.output, stage.gpu.count) for stage in stages_of(ran, "gpu")]
-    assert shape == [("thinker", "text", 1), ("talker", None, 1), ("code2wav", "audio", 1)]
+def test_stages_share_gpus_as_in_the_deploy_file_unless_it_is_for_the_cpu(ran):
+    stages = stages_of(ran, "gpu")
+    shape = [(stage.name, stage.output, stage.colocate_with or stage.gpu.count) for stage in stages]
+    assert shape == [("thinker", "text", 1), ("talker", None, 1), ("code2wav", "audio", "talker")]
+    assert [stage.vllm_omni.args["gpu-memory-utilization"] for stage in stages] == [0.9, 0.6, 0.1]
     assert [stage.gpu for stage in stages_of(ran, "cpu")] == [None] * 3
 
 

@@ -81,7 +81,14 @@ def _hosts(entries: Sequence[Mapping[str, Any]]) -> list[int]:
         else {place}
         for place, entry in enumerate(entries)
     ]
-    return [devices.index(each) for each in devices]
+    shares = [entry.get("gpu_memory_utilization") for entry in entries]
+
+    def fit(shared: object) -> bool:
+        """Some files name no shares, or shares that only vLLM-Omni's order of starting allows."""
+        mates = [share for share, each in zip(shares, devices, strict=True) if each == shared]
+        return all(share and share >= 0.05 for share in mates) and round(sum(filter(None, mates)), 6) <= 1
+
+    return [devices.index(each) if fit(each) else place for place, each in enumerate(devices)]
 
 
 def _args(part: Part, entry: Mapping[str, Any], cpu: bool, everything: bool) -> dict[str, Any]:
