@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from omnistage.chunks import Audio, Chunk, Text, Video
-from omnistage.spec.base import REQUEST
+from omnistage.spec.base import MEDIA_KINDS, REQUEST
 
 Message = Mapping[str, Any]
 Piece = str | dict[str, Any]
@@ -15,7 +15,6 @@ FromUrl = Callable[[str], dict[str, Any]]
 FromMedia = Callable[[Audio | Video], dict[str, Any]]
 
 KEPT_FIELDS = ("role", "name", "tool_calls", "tool_call_id")
-MEDIA_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
 
 
 def last_user_turn(messages: Sequence[Message]) -> int:

@@ -20,7 +20,7 @@ from omnistage.gateway.spoken_turns import Context, SpokenTurn, SpokenTurns
 from omnistage.gateway.stage_context import MAX_CONTEXT_BYTES, too_long
 from omnistage.routing.plan import Plan
 from omnistage.routing.taps import TapPlanner
-from omnistage.spec.base import REQUEST
+from omnistage.spec.base import MEDIA_KINDS, REQUEST
 from omnistage.spec.graph import Node
 
 Message = dict[str, Any]
@@ -31,7 +31,6 @@ MAX_NEW_PARTS = 1024
 """In the last user message, where each becomes a chunk."""
 MAX_DECODED_BYTES = 512 << 20
 ROLES = ("system", "developer", "user", "assistant", "tool")
-_MEDIA_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
 _HEARD_AT_ONCE = 4
 _LOW_DETAIL_SIDE = 512
 _PIECE = 1 << 20
@@ -103,7 +102,7 @@ class Conversation:
     def kinds(self) -> set[str]:
         if isinstance(self._turn, str):
             return {"text"}
-        return {_MEDIA_KINDS.get(_as_typed(part)["type"], "text") for part in self._turn}
+        return {MEDIA_KINDS.get(_as_typed(part)["type"], "text") for part in self._turn}
 
     @property
     def has_media(self) -> bool:
@@ -265,8 +264,8 @@ class Conversation:
                 raise invalid(f"{param}.{type_}", "must be a string")
             parts[place] = {"type": "text", "text": part[type_]}
             return
-        if not isinstance(type_, str) or type_ not in _MEDIA_KINDS or role != "user":
-            types = ", ".join(["text", *_MEDIA_KINDS]) if role == "user" else "text"
+        if not isinstance(type_, str) or type_ not in MEDIA_KINDS or role != "user":
+            types = ", ".join(["text", *MEDIA_KINDS]) if role == "user" else "text"
             raise invalid(f"{param}.type", f"a part of a message from the {role} is one of: {types}")
         key = "data" if type_ == "input_audio" else "url"
         if isinstance(part.get(type_), str) and key == "url":
@@ -277,7 +276,7 @@ class Conversation:
         if (detail := holder.get("detail")) not in (None, "auto", "low", "high", "original"):
             raise invalid(f"{param}.detail", "must be one of auto, low, high, original")
         media = _Media(
-            kind=_MEDIA_KINDS[type_],
+            kind=MEDIA_KINDS[type_],
             data=data,
             remote=key == "url" and not is_inline(data),
             raw_pcm=holder.get("format") in ("pcm16", "pcm"),

@@ -24,6 +24,8 @@ NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=63)]
 Kind = Literal["text", "audio", "image", "video", "tensors", "toolCall", "reasoning", "data"]
 KINDS: frozenset[Kind] = frozenset(get_args(Kind))
+MEDIA_KINDS = {"input_audio": "audio", "audio_url": "audio", "image_url": "image", "video_url": "video"}
+"""The kind of chunk that each type of a message's part becomes."""
 Output = Literal["text", "audio", "image", "video", "transcript", "embedding", "data", "none"]
 CHAT_OUTPUTS: tuple[Literal["text", "audio", "image"], ...] = ("text", "audio", "image")
 SINK_OUTPUTS = ("data", "none")

@@ -56,10 +56,8 @@ class Stages:
         # One version for all stages, by which prefill and decode know that their weights are the same.
         version = next_version(self._pools.values()) if method in CHANGES else 0
         held = self._to_hold(names, method)
-        if not held or (
-            len(held) == 1 and held.issubset(names) and not self._graph.by_name[min(held)].members
-        ):
-            # A replica sees to its own requests.
+        # A replica sees to its own requests. Those of an omni model are at several stages.
+        if len(held) < 2 and not any(self._graph.by_name[name].members for name in held):
             return await self._call_each(names, method, arguments, seconds, version)
         deadline = monotonic() + seconds
         async with self._holds.over(held, version, seconds) as error:

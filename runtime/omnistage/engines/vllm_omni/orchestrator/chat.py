@@ -62,6 +62,7 @@ class Chat(Frontend):
         tools = args.get("tool-call-parser", _TOOL_CALL_PARSERS.get(self._pipeline))
         self._reasons = bool(args.get("reasoning-parser"))
         self._parsers = Parsers(tools, args.get("reasoning-parser"), async_omni.model_config, self.tokenizer)
+        self._usual_sampling = ChatCompletionRequest(messages=[]).to_sampling_params(1, {})
         self._speaks = "audio" in deployment.topology.outputs
         self.voices = sorted(self._serving._get_supported_speakers()) if self._speaks else []
 
@@ -101,10 +102,9 @@ class Chat(Frontend):
             parser = None
             if self._reasons or (chat.tools and chat.tool_choice != "none"):
                 parser, chat = self._parsers.for_request(chat, chat.chat_template_kwargs or {})
-            sampling, plain = chat.to_sampling_params(1, {}), ChatCompletionRequest(messages=[])
-        usual = plain.to_sampling_params(1, {})
+            sampling = chat.to_sampling_params(1, {})
         for name in _FROM_THE_REQUEST:
-            if (value := getattr(sampling, name)) != getattr(usual, name):
+            if (value := getattr(sampling, name)) != getattr(self._usual_sampling, name):
                 settings.stages[0][name] = value
         return parser, chat
 

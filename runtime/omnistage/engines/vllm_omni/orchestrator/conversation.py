@@ -11,8 +11,9 @@ import numpy as np
 import soundfile  # type: ignore[import-untyped]
 
 from omnistage.chunks import Audio, Chunk, Image, Text, Video
-from omnistage.engines.conversation import KEPT_FIELDS, MEDIA_KINDS, Message, last_user_turn, sent_and_made
+from omnistage.engines.conversation import KEPT_FIELDS, Message, last_user_turn, sent_and_made
 from omnistage.engines.vllm.chat.media import media_part, png_in_base64, url_part
+from omnistage.spec.base import MEDIA_KINDS
 
 Part = dict[str, Any]
 _SILENT_RATE = 16_000

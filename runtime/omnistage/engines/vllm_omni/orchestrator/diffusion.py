@@ -105,8 +105,7 @@ class Sounds(_Diffusion):
     output = "audio"
 
     async def make(self, id_: str, text: str, pictures: list[Image], asked: dict[str, Any]) -> list[Chunk]:
-        if asked.pop("speed", 1) != 1:
-            raise RequestError("this model has one speed", param="speed", code="unsupported_parameter")
+        self.check_voice(asked)
         prompt = {"prompt": text} | {name: asked[name] for name in ["negative_prompt"] if name in asked}
         sampling = OmniDiffusionSamplingParams(seed=asked["seed"])
         if "audio_length" in asked:
