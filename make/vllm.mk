@@ -25,7 +25,10 @@ $(NEWEST)/installed: locks/vllm-newest.txt | $(ENV)
 test-compile-cache: $(ENV)  ## What vLLM compiles on the CPU serves the next pod
 	$(BIN)/pytest -q -s tests/models/test_compile_cache.py
 
-.PHONY: test-adapters test-embeddings
+.PHONY: test-adapters test-embeddings test-recurrent
+test-recurrent: $(ENV)  ## A split model with Mamba or linear-attention layers is refused
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/engines/test_missing_models.py -m long
+
 test-adapters: models  ## LoRA adapters on a split model, against transformers
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/models/test_adapters.py
 

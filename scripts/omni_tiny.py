@@ -295,6 +295,35 @@ def bagel(folder: str) -> None:
     transformers.SiglipImageProcessor(size={"height": 112, "width": 112}).save_pretrained(folder)
 
 
+def omnivoice(folder: str) -> None:
+    size, codes = 151_680, 8 * 1025
+    language = transformers.Qwen3Config(**LAYERS, vocab_size=size)
+    weights = {
+        f"llm.{name}": each for name, each in enliven(transformers.Qwen3Model(language)).state_dict().items()
+    }
+    weights |= {f"audio_{name}.weight": torch.randn(codes, WIDTH) for name in ("embeddings", "heads")}
+    config = {"architectures": ["OmniVoice"], "model_type": "omnivoice", "llm_config": language.to_dict()}
+    save(folder, weights, config=config | {"num_step": 4})
+    tokenizer(size, {}).save_pretrained(folder)
+    ratios = dict.fromkeys(("downsampling_ratios", "upsampling_ratios"), (8, 5, 4, 2, 3))
+    hearing = {
+        "hidden_size": WIDTH,
+        "intermediate_size": WIDTH,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    codec = transformers.HiggsAudioV2TokenizerConfig(
+        target_bandwidths=[2],
+        acoustic_model_config=ratios
+        | {"encoder_hidden_size": 2, "decoder_hidden_size": WIDTH, "hidden_size": WIDTH},
+        semantic_model_config=hearing | {"conv_dim": [16] * 7},
+    )
+    model = transformers.HiggsAudioV2TokenizerModel(codec)
+    for quantizer in model.quantizer.quantizers:
+        quantizer.codebook.embed.normal_(0, 0.1)
+    enliven(model).float().save_pretrained(f"{folder}/audio_tokenizer")
+
+
 def linear(name: str, outputs: int, inputs: int, bias: bool = True) -> dict[str, Any]:
     weight = {f"{name}.weight": torch.randn(outputs, inputs) / inputs**0.5}
     return weight | ({f"{name}.bias": torch.zeros(outputs)} if bias else {})
@@ -313,6 +342,7 @@ MODELS: dict[str, Callable[[str], None]] = {
     "qwen2.5-omni": qwen2_5_omni,
     "qwen3-tts": qwen3_tts,
     "bagel": bagel,
+    "omnivoice": omnivoice,
 }
 
 if __name__ == "__main__":

@@ -62,6 +62,9 @@ class Clock(Protocol):
 
     def compute_in_background(self, computing: bool) -> None: ...
 
+    def note_speech(self, seconds: float) -> None:
+        """For a stage whose work becomes speech further on. The worker sees to the `Audio` that it yields."""
+
 
 Caller = Callable[
     ["Request", str, Sequence[Any], Mapping[str, Any], Sequence[Mapping[str, Any]], Collection[str] | None],
@@ -140,6 +143,12 @@ class Engine:
     """Requests at once where the stage sets no `maxConcurrency`. Unset: 32, or 1 for a plain `generate`.
 
     An engine may change it as it learns what it can carry.
+    """
+
+    keeps_ahead: bool | None = None
+    """A replica takes only as many listeners as it can speak to without a gap. The others wait.
+
+    Unset, that holds for a stage that reads aloud or gives the `audio` output, and has no `max_concurrency`.
     """
 
     reads_aloud: bool | None = None

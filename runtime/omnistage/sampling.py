@@ -36,6 +36,8 @@ _LEAST_TOP_P = 1e-6
 SAMPLING_SETTINGS = frozenset(RANGES) - {"min_tokens"}
 TRANSCRIPTION_SETTINGS = SAMPLING_SETTINGS | {"language", "prompt", "task", "timestamps"}
 EMBEDDING_SETTINGS = frozenset(["add_special_tokens", "dimensions", "truncate_prompt_tokens"])
+EXPERTS_START = "routed_experts_prompt_start"
+"""A stage that gets it yields its routed experts last, as `Data`."""
 CHAT_SETTINGS = SAMPLING_SETTINGS | {
     "add_generation_prompt",
     "bad_words",

@@ -1,3 +1,4 @@
+import json
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -13,6 +14,7 @@ from omnistage.engines.vllm.engine import VllmEngine
 from omnistage.engines.vllm.faults import ModelError
 from omnistage.engines.vllm.hub import find_model
 from scripts import demo
+from tests.running import up
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -94,3 +96,25 @@ async def test_a_voice_that_cannot_be_had_fails_setup(voice, message, monkeypatc
     with pytest.raises(VoiceError, match=message):
         await engine.setup()
     await engine.close()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("architecture", "kind"), [("MambaForCausalLM", "mamba"), ("Qwen3NextForCausalLM", "qwen3_next")]
+)
+def test_prefill_refuses_a_model_with_recurrent_layers_before_it_looks_for_weights(
+    tmp_path, architecture, kind
+):
+    (tmp_path / "config.json").write_text(json.dumps({"architectures": [architecture], "model_type": kind}))
+    stages = [
+        {"name": role, "vllm": {"model": str(tmp_path), "role": role, "args": {"max-model-len": 256}}}
+        for role in ("prefill", "decode")
+    ]
+    stages[1] |= {"inputs": ["prefill"], "output": "text"}
+    head = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniPipeline", "metadata": {"name": "split"}}
+    (file := tmp_path / "pipeline.yaml").write_text(json.dumps(head | {"spec": {"stages": stages}}))
+    with (
+        pytest.raises(AssertionError, match=f"{architecture} has Mamba or linear-attention layers"),
+        up(file),
+    ):
+        pass

@@ -76,6 +76,8 @@ class PipelineRequest:
     affinity: Affinity | None = None
     is_open: bool = False
     is_speculative: bool = False
+    session_seconds: float | None = None
+    """Makes it a session that may last so long: its input stays open, and nothing is kept to run it again."""
 
 
 class Pipeline:
@@ -163,6 +165,10 @@ class Pipeline:
             ask = replace(ask, stage_params={**ask.stage_params, **chosen})
             affinity = affinity and Affinity.of(affinity.key, ask.model, is_new=affinity.is_new)
         facts: dict[str, Any] = {"streamed": ask.streamed, "affinity": affinity, **tracing.carrier()}
+        if ask.session_seconds:
+            facts["session"] = True
+        elif ask.streamed and any("audio" in step.outputs for step in ask.plan):
+            facts["listener"] = True
         contexts = {}
         for node in (step.node for step in ask.plan):
             hints = facts | {"aloud": True} if node.name in self._speakers else facts
@@ -188,11 +194,11 @@ class Pipeline:
             records,
             contexts,
             ask.streamed,
-            seconds,
+            ask.session_seconds or seconds,
             client=CLIENT.get(),
             priority=ask.priority,
             affinity=affinity,
-            is_open=ask.is_open,
+            is_open=ask.is_open or bool(ask.session_seconds),
             is_speculative=ask.is_speculative,
         )
 

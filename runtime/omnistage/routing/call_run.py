@@ -80,8 +80,8 @@ class CallRun(Run):
         if placement.state is State.PENDING:
             self.advance()
 
-    def has_room(self, placement: Placement, origin: str) -> bool:
-        before, room = (log := self.log_of(placement, origin)).size, log.make_room()
+    def has_room(self, placement: Placement, origin: str, kept_bytes: int | None) -> bool:
+        before, room = (log := self.log_of(placement, origin)).size, log.make_room(kept_bytes)
         self.hold(log.size - before)
         return room
 

@@ -90,6 +90,12 @@ def plan_route(graph: Graph, route: RouteName, kinds: int, *, sinks: bool = True
     )
 
 
+def plan_session(graph: Graph) -> Plan:
+    """Events go to a full-duplex model and come back, as data."""
+    node = next(node for node in graph.nodes if node.duplex).model_copy(update={"accepts": ["data"]})
+    return [Step(node, [Edge(REQUEST, REQUEST, DATA)], ["session"], {GATEWAY: DATA})]
+
+
 def _sinks(graph: Graph, shows_data: bool) -> Outputs:
     return {sink.name: list(sink.outputs) if shows_data else ["none"] for sink in graph.sinks}
 

@@ -27,6 +27,7 @@ from omnistage.routing.run_spec import RunSpec
 from omnistage.routing.run_state import RunState
 from omnistage.spec.base import stage_of
 from omnistage.transport.codec import AUDIO, mask_of
+from omnistage.transport.log import SESSION_BYTES
 from omnistage.transport.messages import End, Message, Record
 
 logger = logging.getLogger(__name__)
@@ -77,6 +78,16 @@ class Run(RunState):
     def confirm(self) -> None:
         self.spec.is_speculative = False
         self.advance()
+
+    def trim_input(self) -> int:
+        """Drops what a session has sent of its input, and returns the size of the rest."""
+        if (log := self.router.logs.get(self._input)) is None:
+            return 0
+        if log.subscriptions:
+            before = log.size
+            log.make_room(SESSION_BYTES)
+            self.hold(log.size - before)
+        return log.size
 
     def add_input(self, records: list[Record], is_last: bool) -> None:
         """For a run that `is_open`."""

@@ -72,6 +72,15 @@ class Source(Model):
         return False
 
     @property
+    def is_duplex(self) -> bool:
+        """It keeps realtime sessions itself. Their events are its `Data`, in and out."""
+        return False
+
+    @property
+    def gives_routed_experts(self) -> bool:
+        return False
+
+    @property
     def adapter_names(self) -> list[str]:
         """A client that puts one in `model` sets this stage's param `adapter`."""
         return []

@@ -92,6 +92,8 @@ class Node(Model):
     calls: list[str] = Field(default_factory=list)
     adapters: list[str] = Field(default_factory=list)
     routing: Routing | None = None
+    duplex: bool = False
+    routed_experts: bool = False
 
     @cached_property
     def routes_by_prefix(self) -> bool:
@@ -244,6 +246,8 @@ def _node(stage: Stage, stages: list[Stage]) -> Node:
         "calls": list(dict.fromkeys(called)),
         "adapters": stage.source.adapter_names,
         "routing": stage.routing,
+        "duplex": first.source.is_duplex,
+        "routed_experts": first.source.gives_routed_experts,
     }
     return node.model_copy(update={name: value for name, value in rare.items() if value})
 

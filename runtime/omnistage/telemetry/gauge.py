@@ -26,6 +26,12 @@ class Gauge:
         self._latest = (now, count + change, area + count * (now - then))
         return now
 
+    @property
+    def area(self) -> float:
+        """The count's integral over all time."""
+        then, count, area = self._latest
+        return area + count * (monotonic() - then)
+
     def tick(self) -> None:
         """Call it once a second."""
         self.add(0)

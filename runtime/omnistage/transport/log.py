@@ -6,6 +6,8 @@ from typing import Protocol
 from omnistage.transport.messages import Chunks, DeviceRecord, End, Gone, Message, Record, Subscribe
 
 LOG_BUDGET = 256 << 20
+SESSION_BYTES = 1 << 20
+"""Past this, a session's stream drops what it has sent."""
 BULK_BYTES = 64 << 10
 """A larger record takes the link's second connection, uncopied."""
 

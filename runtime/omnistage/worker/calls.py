@@ -21,6 +21,7 @@ from omnistage.spec.configs import WorkerConfig
 from omnistage.spec.graph import Node
 from omnistage.telemetry import tracing
 from omnistage.transport.codec import is_to_upload, mask_of, to_chunk, to_record, uploaded
+from omnistage.transport.log import SESSION_BYTES
 from omnistage.transport.messages import ALL_KINDS, End, Record
 from omnistage.worker.inbox import Owner, View
 from omnistage.worker.threads import wait_from_thread
@@ -60,6 +61,8 @@ class Calls:
         self.live: set[Call] = set()
         self._stage_params: Mapping[str, Any] = hints.get("stage_params", {})
         self._affinity = Affinity(*hints["affinity"]) if hints.get("affinity") else None
+        self._passed_on = {name: hints[name] for name in ("session", "listener") if name in hints}
+        self.kept_bytes = SESSION_BYTES if "session" in hints else None
         self._counts: Counter[str] = Counter()
         self.work: dict[str, float] = {}
         self.closed = False
@@ -89,6 +92,7 @@ class Calls:
             "streamed": True,
             "stage_params": self._stage_params,
             "affinity": self._affinity,
+            **self._passed_on,
             **tracing.carrier(),
         }
         yields = mask_of(node.yields(stage)) if node.members else ALL_KINDS
@@ -290,7 +294,7 @@ class Call:
         record, node = to_record(chunk, self.calls.service.foreign), self._placement.step.node
         if chunk.kind not in node.accepts:
             raise TypeError(f"stage {node.name!r} does not accept {chunk.kind}")
-        while not self._current.has_room(self._placement, origin):
+        while not self._current.has_room(self._placement, origin, self.calls.kept_bytes):
             self.calls.owner.pause()
             try:
                 await self._current.progress_of(self._placement, origin)

@@ -1,5 +1,6 @@
 """How much a replica is computing, and whether it gets anywhere."""
 
+from collections.abc import Callable
 from time import monotonic
 
 from omnistage.telemetry.gauge import Gauge
@@ -46,6 +47,10 @@ class Clock:
         self._waits = 0
         self._running = self._in_background = False
         self._spans: list[tuple[float, float]] = []
+        self.on_speech: Callable[[float, float, float], None] | None = None
+        """Gets seconds of speech, the time that they took, and how many jobs were computed meanwhile."""
+        self._shared = self._area_since = 0.0
+        self._at_last_speech: tuple[float, float] | None = None
 
     def run(self, running: bool) -> None:
         self._running = running
@@ -63,6 +68,14 @@ class Clock:
         self._in_background = computing
         self._update()
 
+    def note_speech(self, seconds: float) -> None:
+        """The first piece is not passed on: its time is the prompt's too, and nobody hears that as a gap."""
+        if self.on_speech:
+            shared = self._compute_load.computing.area - self._area_since if self.computing else 0
+            last, self._at_last_speech = self._at_last_speech, (self.seconds_so_far(), self._shared + shared)
+            if last and (computed := self._at_last_speech[0] - last[0]) > 0:
+                self.on_speech(seconds, computed, (self._at_last_speech[1] - last[1]) / computed)
+
     def seconds_so_far(self) -> float:
         return self.seconds + (monotonic() - self.since if self.computing else 0)
 
@@ -76,9 +89,13 @@ class Clock:
         computing = self._running and (self._in_background or not self._waits)
         if computing and not self.computing:
             self.since = self._compute_load.start()
+            if self.on_speech:
+                self._area_since = self._compute_load.computing.area
         elif self.computing and not computing:
             now = self._compute_load.stop()
             self.seconds += now - self.since
+            if self.on_speech:
+                self._shared += self._compute_load.computing.area - self._area_since
             if now - self.since > _SHORTEST_SPAN:
                 self._note(now)
         self.computing = computing

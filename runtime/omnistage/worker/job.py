@@ -31,7 +31,7 @@ from omnistage.telemetry import tracing
 from omnistage.telemetry.logs import request_id
 from omnistage.transport.codec import AUDIO, kinds_in, seconds_of, to_chunk, to_record
 from omnistage.transport.link import Link
-from omnistage.transport.log import Log
+from omnistage.transport.log import SESSION_BYTES, Log
 from omnistage.transport.messages import End, Record
 from omnistage.worker import metrics
 from omnistage.worker.calls import Calls, usage_key
@@ -61,7 +61,6 @@ class Job:
     def __init__(self, service: "Service", link: Link, offer: Offer) -> None:
         self.link, self.stream = link, offer.stream
         self.log = Log(offer.consumers, service.limits.log_bytes)
-        self.log.on_progress = self._when_read = self._spare_the_replica if service.is_helper else None
         self.log.on_skip = self._skip_to if service.is_helper else None
         self.released = False
         self.running = True
@@ -73,10 +72,18 @@ class Job:
             inbox.feeds[source.stage] = Feed(inbox, service.stage.name, source, self._on_lost)
         messages, params, metadata, *rest = json.decode(offer.context)
         self._hints: dict[str, Any] = rest[0] if rest else {}
+        self._when_read = self._spare_the_replica if service.is_helper else None
+        if "session" in self._hints:
+            self._when_read = self._keep_little
+        self.log.on_progress = self._when_read
         self._playback = Playback()
         self._clock = Clock(service.compute_load)
-        aloud = service.engine.reads_aloud
-        view = SpeechView if (self._hints.get("aloud") if aloud is None else aloud) else View
+        if (aloud := service.engine.reads_aloud) is None:
+            aloud = bool(self._hints.get("aloud"))
+        view = SpeechView if aloud else View
+        speaks = service.keeps_ahead(aloud)
+        self._clock.on_speech = service.note_speech if speaks else None
+        self.has_listener = speaks and "listener" in self._hints
         self._calls = Calls(service, self, self._hints) if service.callees else None
         self._wanted = reduce(or_, offer.consumers.values(), 0)
         self.request = Request(
@@ -139,6 +146,8 @@ class Job:
 
     def _recovery(self) -> Recovery:
         engine = self._service.engine
+        if "session" in self._hints:
+            return "none"
         try:
             if engine.can_resume(self.request):
                 return "resume"
@@ -265,7 +274,8 @@ class Job:
         self.log.append(record)
         self._service.hold(record.size)
         if record.kind == AUDIO:
-            self._playback.add(seconds_of(record), monotonic())
+            self._playback.add(seconds := seconds_of(record), monotonic())
+            self._clock.note_speech(seconds)
         if not record.kind & self._kinds:
             few_words = not record.buffers and record.size <= _FIRST_BYTES
             first = record if few_words and not self._kinds and self.log.replayable else None
@@ -305,6 +315,9 @@ class Job:
         if 2 * self._service.held_bytes > self._service.limits.pod_bytes:
             self._make_room(0)
 
+    def _keep_little(self) -> None:
+        self._make_room(SESSION_BYTES)
+
     def _skip_to(self, offset: int) -> None:
         before, self.request.wanted_from = self.log.size, offset
         self.log.drop_before(offset)
@@ -329,7 +342,7 @@ class Job:
         ends = (feed.reader.end for feed in self._inbox.feeds.values())
         end = merged_end([*self._offer.inherited, *filter(None, ends)])
         end.computing = self._clock.spans()
-        end.work = {self._service.stage.name: self._clock.seconds_so_far() / self._service.capacity}
+        end.work = {self._service.stage.name: self._clock.seconds_so_far() / self._service.steady_capacity}
         if self.request.finish_reason is not None:
             end.reason = _text(self.request.finish_reason)
         if usage := self.request.usage:

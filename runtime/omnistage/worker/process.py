@@ -163,7 +163,7 @@ class Worker:
         load = self._status() | {
             "stage": self._stage.name,
             "computing": round(self._compute_load.computing.average(), 3),
-            "capacity": service.capacity if service else 0,
+            "capacity": service.steady_capacity if service else 0,
             "busy": service.busy if service else 0,
             "streams": len(service.jobs) if service else 0,
             "heldBytes": service.held_bytes if service else 0,

@@ -47,6 +47,7 @@ from omnistage.worker.compute_load import ComputeLoad
 from omnistage.worker.holds import Holds
 from omnistage.worker.idle_sleep import IdleSleep
 from omnistage.worker.job import Job
+from omnistage.worker.listeners import TRIAL_SECONDS, Listeners
 
 logger = logging.getLogger(__name__)
 
@@ -101,12 +102,33 @@ class Service:
         self._calls: set[asyncio.Task[None]] = set()
         self._empty = asyncio.Event()
         self._unread = 0
+        self._listeners = Listeners()
         self.on_fault: Callable[[BaseException], None] = _log_fault
 
     @property
     def capacity(self) -> int:
         """An engine may change its own as it runs."""
-        return self.stage.max_concurrency or self.engine.max_concurrency or (1 if self.threaded else 32)
+        return self._slots(self._listeners.limit)
+
+    @property
+    def steady_capacity(self) -> int:
+        """For autoscaling. It does not come and go with the listeners."""
+        return self._slots(self._listeners.learnt_limit)
+
+    def _slots(self, listeners: float) -> int:
+        slots = self.engine.max_concurrency or (1 if self.threaded else 32)
+        return self.stage.max_concurrency or max(1, int(min(slots, listeners)))
+
+    def keeps_ahead(self, reads_aloud: bool) -> bool:
+        if self.engine.keeps_ahead is not None:
+            return self.engine.keeps_ahead
+        return (reads_aloud or self.stage.output == "audio") and not self.engine.max_concurrency
+
+    def note_speech(self, spoken: float, computed: float, at_once: float) -> None:
+        before = self.capacity
+        self._listeners.note(spoken, computed, at_once)
+        if self.capacity != before:
+            self._tell_soon()
 
     @property
     def state(self) -> str:
@@ -161,6 +183,8 @@ class Service:
 
     def free_slot(self, job: Job) -> None:
         self.busy -= 1
+        if job.has_listener:
+            self._listeners.leave()
         self.changes.stir()
         if not job.released:
             self._running_for[job.link] -= 1
@@ -222,8 +246,10 @@ class Service:
         self._logs[offer.stream] = job.log
         self.busy += 1
         self._running_for[link] = self._running_for.get(link, 0) + 1
+        if job.has_listener and self._listeners.join():
+            self._loop.call_later(TRIAL_SECONDS + 0.01, self._tell_soon)
         job.start()
-        if len(self._told) > 1:
+        if len(self._told) > 1 or job.has_listener:
             self._tell_soon()
 
     def _release(self, job: Job) -> None:

@@ -1,7 +1,8 @@
 """Tiny diffusion models, from `omnistage init --cpu` to an answer, against vLLM-Omni's own run."""
 
 import io
-from base64 import b64decode
+import shutil
+from base64 import b64decode, b64encode
 from contextlib import contextmanager
 
 import av
@@ -10,10 +11,12 @@ import numpy as np
 import openai
 import PIL.Image
 import pytest
+import safetensors.torch
 import soundfile
 
+from omnistage.client import Control, ControlError
 from tests.engines.vllm_omni import tiny
-from tests.engines.vllm_omni.cases import picture
+from tests.engines.vllm_omni.cases import picture, recording
 from tests.engines.vllm_omni.upstream_diffusion import EDITORS, FRAMES, HEIGHT, PROMPT, SETTINGS, WIDTH
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
@@ -22,9 +25,9 @@ ASKED = {"model": "tiny", "size": f"{WIDTH}x{HEIGHT}"}
 
 
 @contextmanager
-def served(kind, folder):
+def served(kind, folder, script="omni_tiny_diffusion.py"):
     """Also gives a function that waits for upstream's answer."""
-    model = tiny.checkpoint(kind, folder / "tiny", "omni_tiny_diffusion.py")
+    model = tiny.checkpoint(kind, folder / "tiny", script)
     out, log = folder / "upstream.npy", folder / "upstream.log"
     command = ("-m", "tests.engines.vllm_omni.upstream_diffusion", model, out, kind)
     with (
@@ -103,3 +106,48 @@ def test_a_sound_is_upstreams(tmp_path):
         assert expected.std() > 0.001
         assert sound() == pytest.approx(expected, abs=1e-4)
         assert len(sound(audio_length=1)) == 44_100
+
+
+def test_a_cloned_voice_is_upstreams(tmp_path):
+    with served("omnivoice", tmp_path, "omni_tiny.py") as (running, upstreams):
+
+        def sound(samples, rate, **more):
+            soundfile.write(file := io.BytesIO(), samples, rate, "FLOAT", format="WAV")
+            voice = {"ref_audio": f"data:audio/wav;base64,{b64encode(file.getvalue()).decode()}"}
+            asked = voice | {"ref_text": "Hello", "language": "English", "seed": 1} | more
+            reply = running.client.audio.speech.create(
+                model="tiny", input=PROMPT, voice="alloy", response_format="wav", extra_body=asked
+            )
+            return soundfile.read(io.BytesIO(reply.content))[0]
+
+        (samples, rate), expected = recording(), upstreams().clip(-1, 1)
+        assert expected.std() > 0.001
+        assert sound(samples, rate) == pytest.approx(expected, abs=1e-4)
+        assert sound(samples[::-1], rate) != pytest.approx(expected, abs=1e-4)
+        with pytest.raises(openai.BadRequestError, match="takes no task_type"):
+            sound(samples, rate, task_type="Base")
+
+
+def test_it_sleeps_and_takes_new_weights_or_keeps_the_old(tmp_path):
+    old = tiny.checkpoint("flux", tmp_path / "tiny", "omni_tiny_diffusion.py")
+    new, broken = (str(shutil.copytree(old, tmp_path / name)) for name in ("new", "broken"))
+    part = "vae/diffusion_pytorch_model.safetensors"  # which a pipeline loads by itself
+    negated = {name: -weight for name, weight in safetensors.torch.load_file(f"{old}/{part}").items()}
+    safetensors.torch.save_file(negated, f"{new}/{part}", {"format": "pt"})
+    (tmp_path / "broken" / part).write_bytes(b"cut short")
+    with tiny.served(tiny.initialised(old), tmp_path) as running:
+
+        def draw():
+            return pixels(running.client.images.generate(prompt=PROMPT, extra_body=SETTINGS, **ASKED))
+
+        first, control = draw(), Control(running.url)
+        for path, why in [(broken, "the old weights are back"), (str(tmp_path / "none"), "cannot read")]:
+            with pytest.raises(ControlError, match=why):
+                control.update_weights(path)
+            assert np.array_equal(draw(), first)
+        control.update_weights(new)
+        assert not np.array_equal(draw(), first)
+        control.sleep()
+        control.update_weights(old)
+        control.wake()
+        assert np.array_equal(draw(), first)

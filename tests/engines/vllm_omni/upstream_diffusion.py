@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 from omnistage.engines.vllm_omni.life import prepare
-from tests.engines.vllm_omni.cases import picture
+from tests.engines.vllm_omni.cases import picture, recording
 from tests.engines.vllm_omni.upstream import stay_on_this_machine
 
 PROMPT = "A cat"
@@ -28,11 +28,14 @@ async def main(model, out, kind):
     prompt = {"prompt": PROMPT} | ({"multi_modal_data": {"image": picture(1)}} if kind in EDITORS else {})
     shape = {"width": WIDTH, "height": HEIGHT} | ({"num_frames": FRAMES} if "wan" in kind else {})
     sampling = OmniDiffusionSamplingParams(**SETTINGS, **({} if "audio" in kind else shape))
+    if kind == "omnivoice":
+        prompt = {"input": PROMPT, "lang": "English", "ref_audio": recording(), "ref_text": "Hello"}
+        sampling = OmniDiffusionSamplingParams(extra_args={"seed": 1})
     try:
         *_, result = [each async for each in omni.generate(prompt, sampling_params_list=[sampling])]
     finally:
         omni.shutdown()
-    np.save(out, np.squeeze(result.multimodal_output["audio"] if "audio" in kind else result.images[0]))
+    np.save(out, np.squeeze(result.images[0] if result.images else result.multimodal_output["audio"]))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from omnistage.spec.stage import Stage
 
 MEMORY_FLAG = "gpu-memory-utilization"
+EXPERTS_FLAG = "enable-return-routed-experts"
 TENSOR_PARALLEL_FLAG = "tensor-parallel-size"
 PIPELINE_PARALLEL_FLAG = "pipeline-parallel-size"
 PARALLEL_FLAGS = (TENSOR_PARALLEL_FLAG, PIPELINE_PARALLEL_FLAG, "data-parallel-size")
@@ -48,6 +49,10 @@ class SourceWithArgs(Source):
     usual_capacity: ClassVar[int]
     other_parallel_flags: ClassVar[tuple[str, ...]] = ()
     """With one of these, the engine has a use for GPUs that `PARALLEL_FLAGS` leave."""
+
+    @property
+    def gives_routed_experts(self) -> bool:
+        return self.args.get(EXPERTS_FLAG) is True
 
     @property
     def likely_capacity(self) -> int:

@@ -213,7 +213,10 @@ class VllmEngine(Engine):
         from vllm.platforms import current_platform
         from vllm.usage.usage_lib import UsageContext
 
-        from omnistage.engines.vllm.disaggregation.transfer_config import add_connectors
+        from omnistage.engines.vllm.disaggregation.transfer_config import (
+            add_connectors,
+            refuse_recurrent_layers,
+        )
 
         model = self._source.model
         if current_platform.is_cpu():
@@ -232,6 +235,7 @@ class VllmEngine(Engine):
             add_connectors(arguments, self._source.role, path)
         is_follower = bool(self._node and self._node.rank)
         config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER, headless=is_follower)
+        refuse_recurrent_layers(config)
         listens = config.model_config._model_info.supports_transcription
         if self._source.task == "transcription" and not listens:
             raise SetupError(f"{model!r} cannot transcribe: name a speech model, or remove `vllm.task`")

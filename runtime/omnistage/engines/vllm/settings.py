@@ -9,15 +9,17 @@ from msgspec import Meta
 from omnistage.engine import RequestError
 from omnistage.sampling import (
     CHAT_SETTINGS,
+    EXPERTS_START,
     RANGES,
     SAMPLING_SETTINGS,
     TRANSCRIPTION_SETTINGS,
     Count,
+    Natural,
     for_vllm,
     within,
 )
 
-OWN = {"adapter", "detokenize", "prompt", "prompt_logprobs", "return_token_ids"}
+OWN = {"adapter", "detokenize", "prompt", "prompt_logprobs", "return_token_ids", EXPERTS_START}
 """Those of a chat that we see to ourselves."""
 SAMPLING, CHAT = SAMPLING_SETTINGS, CHAT_SETTINGS | OWN
 TRANSCRIPTION = TRANSCRIPTION_SETTINGS
@@ -36,6 +38,7 @@ _RANGES = {
     **RANGES,
     **dict.fromkeys(("top_logprobs", "prompt_logprobs"), Annotated[int, Meta(ge=0, le=2**15)]),
     "dimensions": Count,
+    EXPERTS_START: Natural,
     "task": Literal["transcribe", "translate"],
     "truncate_prompt_tokens": Annotated[int, Meta(ge=-1, le=2**31)],
 }

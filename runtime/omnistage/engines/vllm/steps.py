@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from omnistage.chunks import Data
+
 LEAST_LOGPROB = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks."""
 
@@ -14,6 +16,15 @@ class Step:
     token_ids: Sequence[int]
     finish_reason: str | None = None
     logprobs: Sequence[Mapping[str, Any]] = ()
+
+
+def routed_experts(output: Any) -> Data:
+    """Of a sequence's last output."""
+    from vllm.utils.serial_utils import numpy2base64
+
+    if output.routed_experts is None:
+        raise RuntimeError("the engine gave no routed experts")
+    return Data({"routed_experts": numpy2base64(output.routed_experts)})
 
 
 def logprob_items(tokens: Sequence[int], scores: Any, top: int, ranked: bool = False) -> list[dict[str, Any]]:

@@ -77,6 +77,10 @@ class VllmOmniSource(SourceWithArgs):
         return True
 
     @property
+    def is_duplex(self) -> bool:
+        return self.args.get("session-mode") == "duplex"
+
+    @property
     def is_conductor(self) -> bool:
         return self.stage == CONDUCTOR
 

@@ -13,7 +13,9 @@ from msgspec import convert
 from omnistage.chunks import Data, Tensors
 
 Frame = bytes | bytearray | memoryview
-Verb = Literal["add", "abort"]
+Verb = Literal["add", "abort", "hold", "spoke"]
+"""`hold` keeps a slot for a session, over all of its requests, and is answered with an output of no frames.
+`spoke` says how many seconds of speech the stage's latest work has made."""
 FORCED_TOKENS = "omnistage_forced_tokens"
 """In a request's `extra_args`: the tokens that its answer begins with."""
 

@@ -45,6 +45,7 @@ class ChatChoice(Choice):
         logprobs, ids, data = JsonList(), JsonList(), JsonList()
         text.add(self._body.echoed)
         images: list[dict[str, Any]] = []
+        choice: dict[str, Any] = {"index": self.index}
         while batches := await self.reading.read():
             for output, records in batches:
                 if output == "transcript":
@@ -67,7 +68,10 @@ class ChatChoice(Choice):
                         elif isinstance(chunk, ToolCall):
                             self._add_call(chunk)
                         elif isinstance(chunk, Data):
-                            self.beside |= self._about_prompt(chunk)
+                            if experts := (details := PromptDetails.of(chunk)).routed_experts:
+                                choice["routed_experts"] = experts
+                            else:
+                                self.beside |= self._about_prompt(details)
                         elif self._body.include_reasoning:
                             reasoning.add(cast(Reasoning, chunk).text)
         self._check_answered()
@@ -87,7 +91,7 @@ class ChatChoice(Choice):
             message["images"] = images
         if self.run.answer.has_data:
             message["data"] = data
-        choice = {"index": self.index, "message": message, "finish_reason": self.reason()}
+        choice |= {"message": message, "finish_reason": self.reason()}
         if self.shows_ids:
             choice["token_ids"] = ids
         return [choice | {"logprobs": {"content": logprobs} if self._body.logprobs else None}]
@@ -112,7 +116,8 @@ class ChatChoice(Choice):
                             if chunk.text:
                                 parts += (before_text, _encode(chunk.text), after_text)
                         elif isinstance(chunk, Data):
-                            parts += self.event("text", self.no_delta(), **self._about_prompt(chunk))
+                            about = self._about_prompt(PromptDetails.of(chunk))
+                            parts += self.event("text", self.no_delta(), **about)
                         elif rest := self._delta(chunk):
                             parts += (before, rest)
                 elif output == "audio":
@@ -194,8 +199,7 @@ class ChatChoice(Choice):
         closing = self.closing(logprobs, chunk.token_ids)
         return _encode(delta) + closing if delta or (self.shows_ids and chunk.token_ids) else None
 
-    def _about_prompt(self, chunk: Data) -> dict[str, Any]:
-        details = PromptDetails.of(chunk)
+    def _about_prompt(self, details: PromptDetails) -> dict[str, Any]:
         ids = details.prompt_token_ids if self.shows_ids else None
         return {"prompt_token_ids": ids, "prompt_logprobs": details.scores()}
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import json
 
 from omnistage.gateway.openai.fields import Generation
+from omnistage.gateway.openai.routed_experts import ask_for_routed_experts
 from omnistage.gateway.pipeline import PIPELINE, PipelineRequest
 from omnistage.gateway.reading import Reading
 from omnistage.gateway.server.budget import CLAIM
@@ -69,6 +70,8 @@ async def complete(
 ) -> web.StreamResponse:
     """Makes `n` choices for each prompt."""
     pipeline = request.app[PIPELINE]
+    for prompt in prompts:
+        ask_for_routed_experts(prompt, body)
     asks = [ask for ask in prompts for _ in range(body.n)]
     if len(asks) > 1:
         asks = [_numbered(ask, index, index % body.n) for index, ask in enumerate(asks)]

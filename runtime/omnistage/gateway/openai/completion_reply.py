@@ -70,6 +70,9 @@ class TextChoice(Choice):
                 yield chunk
 
     def _take(self, details: PromptDetails) -> Iterator[Text]:
+        if details.routed_experts:
+            self._about_prompt["routed_experts"] = details.routed_experts
+            return
         if self.shows_ids:
             self._about_prompt["prompt_token_ids"] = details.prompt_token_ids
         if self._body.prompt_logprobs is not None:

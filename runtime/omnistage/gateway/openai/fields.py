@@ -101,6 +101,7 @@ class Generation(Sampling, kw_only=True):
 
     prompt_logprobs: Alternatives | None = None
     return_token_ids: bool = False
+    routed_experts_prompt_start: Natural | None = None
 
     # These cannot change an answer.
     user: str | None = None

@@ -16,7 +16,8 @@ class OmniChoice(ChatChoice):
         (choice,) = await super().whole()
         audio, images = choice["message"].pop("audio", None), choice["message"].pop("images", None)
         choices = [choice] if self.writes and "text" in self.run.answer.outputs else []
-        other = choice | {"logprobs": None, "finish_reason": "stop"}
+        shared = {name: value for name, value in choice.items() if name != "routed_experts"}
+        other = shared | {"logprobs": None, "finish_reason": "stop"}
         if audio:
             message = {"role": "assistant", "content": None, "audio": audio}
             choices.append(other | {"message": message, "audio_metadata": self._describe(self.encoder)})

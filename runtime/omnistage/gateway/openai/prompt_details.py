@@ -14,6 +14,8 @@ class PromptDetails(Struct):
     prompt_logprobs: list[dict[str, Any]] | None = None
     """An item of OpenAI's `logprobs.content` for each token but the first, which nothing predicts."""
     first_token: str = ""
+    routed_experts: str | None = None
+    """A NumPy file in base64, of the answer's tokens too. It comes last, and alone."""
 
     @classmethod
     def of(cls, chunk: Data) -> "PromptDetails":

@@ -61,6 +61,7 @@ class ChatChoice(TypedDict):
     logprobs: dict[Literal["content"], list[dict[str, Any]]] | None
     finish_reason: str
     token_ids: NotRequired[list[int]]
+    routed_experts: NotRequired[str]
 
 
 class ChatCompletion(TypedDict):
@@ -88,6 +89,7 @@ class TextChoice(TypedDict):
     logprobs: TextLogprobs | None
     finish_reason: str
     token_ids: NotRequired[list[int]]
+    routed_experts: NotRequired[str]
     prompt_token_ids: NotRequired[list[int] | None]
     prompt_logprobs: NotRequired[list[dict[str, Any] | None] | None]
 

@@ -20,7 +20,7 @@ _MOST_NAMED, _LONGEST_NAME = 16, 64
 
 _VLLM = """add_special_tokens allowed_token_ids ec_transfer_params kv_transfer_params length_penalty
     logprob_token_ids media_io_kwargs repetition_detection
-    return_token_offsets return_tokens_as_token_ids routed_experts_prompt_start thinking_token_budget
+    return_token_offsets return_tokens_as_token_ids thinking_token_budget
     truncation_side use_beam_search vllm_xargs watermarking"""
 # tests/gateway/openai/test_unknown_fields.py holds these against the installed packages.
 REFUSED = {

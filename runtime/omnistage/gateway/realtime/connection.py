@@ -3,16 +3,18 @@
 import asyncio
 from contextlib import suppress
 from time import monotonic
-from typing import Literal
+from typing import Any, Literal
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from omnistage.gateway.openai.voices import VOICES
 from omnistage.gateway.pipeline import DRAINING, PIPELINE, REQUEST_ID
-from omnistage.gateway.realtime import events, outbox
+from omnistage.gateway.realtime import outbox
 from omnistage.gateway.realtime.abilities import Abilities
+from omnistage.gateway.realtime.duplex import DuplexSession, is_duplex
 from omnistage.gateway.realtime.handshake import PROTOCOL, check_caller, check_upgrade
 from omnistage.gateway.realtime.intake import Intake
+from omnistage.gateway.realtime.outbox import Goodbye
 from omnistage.gateway.realtime.session import MAX_SECONDS, Session
 from omnistage.gateway.server.bodies import decode_json
 from omnistage.gateway.server.budget import CLAIM, Claim
@@ -32,17 +34,14 @@ _GOODBYE_SECONDS = 2
 _AT_ONCE_BYTES = 256 << 10
 _SMALL_SESSION_BYTES = 8 << 20
 """Up to this, a session may use the part of the budget that is kept for small requests."""
-_GROWING = (events.AppendAudio, events.CreateItem, events.UpdateSession, events.CreateResponse)
+_GROWING = ("input_audio_buffer.append", "conversation.item.create", "session.update", "response.create")
 
 Socket = web.WebSocketResponse[Literal[False]]
-Goodbye = tuple[WSCloseCode, str]
 
 
 async def connect(request: web.Request) -> web.StreamResponse:
     request[KEY], preset = check_caller(request)
     check_upgrade(request)
-    abilities = Abilities(request.app[PIPELINE])
-    settings = abilities.first_settings(request.query.get("model"), request.query.get("intent"), preset)
     socket: Socket = web.WebSocketResponse(
         protocols=[PROTOCOL],
         compress=False,
@@ -57,9 +56,8 @@ async def connect(request: web.Request) -> web.StreamResponse:
         raise Failure(
             429, f"this gateway has {MAX_CONNECTIONS} connections already", code="too_many_connections"
         )
-    timed = request.query.get("timings") == "true"
     sending = outbox.Outbox(request[CLAIM])
-    session = Session(request.app[PIPELINE], request.app[VOICES], abilities, settings, timed, sending)
+    session = _new_session(request, preset, sending)
     connections.add(session)
     try:
         with request.app[KEYS].using(request[KEY]):
@@ -67,12 +65,25 @@ async def connect(request: web.Request) -> web.StreamResponse:
             await _Connection(request, socket, session).serve()
     finally:
         connections.discard(session)
+        session.close()
         sending.close()
     return socket
 
 
+def _new_session(
+    request: web.Request, preset: dict[str, Any], sending: outbox.Outbox
+) -> Session | DuplexSession:
+    pipeline, query = request.app[PIPELINE], request.query
+    if is_duplex(pipeline.graph, query):
+        return DuplexSession(pipeline, request[REQUEST_ID], query, preset, sending)
+    abilities = Abilities(pipeline)
+    settings = abilities.first_settings(query.get("model"), query.get("intent"), preset)
+    timed = query.get("timings") == "true"
+    return Session(pipeline, request.app[VOICES], abilities, settings, timed, sending)
+
+
 class _Connection:
-    def __init__(self, request: web.Request, socket: Socket, session: Session) -> None:
+    def __init__(self, request: web.Request, socket: Socket, session: Session | DuplexSession) -> None:
         self._request, self._socket, self._session = request, socket, session
         self._outbox, self._held = session.outbox, request[CLAIM].part()
         self._intake = Intake(request.transport, request[CLAIM].part())
@@ -131,10 +142,9 @@ class _Connection:
                     await own_turn()
                 fields = await decode_json(message.data, claim)
                 cause = id_[:512] if isinstance(id_ := fields.get("event_id"), str) else None
-                event = events.parse_event(fields)
-                if isinstance(event, _GROWING):
+                if fields.get("type") in _GROWING:
                     self._held.check(claim.size, _SMALL_SESSION_BYTES)
-                await self._session.handle(event, claim)
+                await self._session.handle(fields, claim)
             except Exception as error:
                 self._outbox.send_error(outbox.as_failure(error, self._request[REQUEST_ID]), cause)
         return True
@@ -145,6 +155,8 @@ class _Connection:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             self._measure()
+            if self._session.goodbye:
+                return self._session.goodbye
             if self._intake.refusal:
                 self._outbox.send_error(self._intake.refusal)
                 return WSCloseCode.TRY_AGAIN_LATER, "the gateway's buffers are full"

@@ -7,7 +7,7 @@ from collections import deque
 from itertools import count
 from typing import Any
 
-from aiohttp import WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType, web
 from msgspec import json
 
 from omnistage.gateway.server.budget import Claim
@@ -20,6 +20,8 @@ ROOM_BYTES = 256 << 10
 MAX_BYTES = 32 << 20
 """Past this, the client's events wait."""
 STALL_SECONDS = 30
+
+Goodbye = tuple[WSCloseCode, str]
 
 
 def new_name(prefix: str) -> str:
@@ -42,9 +44,12 @@ class Outbox:
         self._filled, self._moved = asyncio.Event(), asyncio.Event()
 
     def send(self, type_: str, **fields: Any) -> None:
-        data = json.encode({"type": type_, "event_id": f"{self._prefix}{next(self._numbers):06}", **fields})
-        self._queue.append(data)
-        self._count(len(data))
+        id_ = f"{self._prefix}{next(self._numbers):06}"
+        self.pass_on(json.encode({"type": type_, "event_id": id_, **fields}))
+
+    def pass_on(self, event: bytes) -> None:
+        self._queue.append(event)
+        self._count(len(event))
         self._filled.set()
 
     def send_error(self, failure: Failure, cause: str | None = None) -> None:

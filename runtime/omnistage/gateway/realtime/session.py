@@ -1,6 +1,7 @@
 """One connection's state, and what each of the client's events does to it."""
 
 from time import monotonic, time
+from typing import Any
 
 from msgspec import json, to_builtins
 
@@ -38,6 +39,9 @@ _FOLLOW_UP_SECONDS = 5
 
 
 class Session:
+    goodbye = None
+    """It never ends by itself."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -92,8 +96,9 @@ class Session:
         self._buffer.clear()
         self._settings, self._unanswered = Settings(), []
 
-    async def handle(self, event: events.Event, claim: Claim) -> None:
+    async def handle(self, fields: dict[str, Any], claim: Claim) -> None:
         """Raises `Failure`, and then has changed nothing. `claim` is the event's, and ends with it."""
+        event = events.parse_event(fields)
         is_live = self._draft.turn and self._draft.turn.way == "live"
         if not (is_live or isinstance(event, events.AppendAudio)):
             self._draft.discard()

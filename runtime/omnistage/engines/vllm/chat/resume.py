@@ -6,6 +6,7 @@ from typing import Any
 
 from omnistage.chunks import Chunk, Reasoning, Text
 from omnistage.engines.vllm.steps import Step
+from omnistage.sampling import EXPERTS_START
 
 
 def is_restorable(settings: Mapping[str, Any]) -> bool:
@@ -14,6 +15,7 @@ def is_restorable(settings: Mapping[str, Any]) -> bool:
         settings.get("presence_penalty")
         or settings.get("frequency_penalty")
         or settings.get("bad_words")
+        or EXPERTS_START in settings
         or settings.get("structured_outputs")
         or settings.get("response_format") not in (None, {"type": "text"})
         or (settings.get("tools") and settings.get("tool_choice") != "none")

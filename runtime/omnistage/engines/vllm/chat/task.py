@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
-from vllm.sampling_params import SamplingParams
+from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from omnistage.chunks import Chunk, Data
 from omnistage.engine import Request, RequestError, Usage
@@ -19,9 +19,10 @@ from omnistage.engines.vllm.disaggregation.handover import Handover
 from omnistage.engines.vllm.disaggregation.transfer_config import TransferConfig
 from omnistage.engines.vllm.faults import blaming
 from omnistage.engines.vllm.settings import CHAT, grammar_setting
-from omnistage.engines.vllm.steps import Step, logprob_items
+from omnistage.engines.vllm.steps import Step, logprob_items, routed_experts
 from omnistage.engines.vllm.tokens import stream_tokens
 from omnistage.engines.vllm.warm_up import warm_up
+from omnistage.sampling import EXPERTS_START
 
 
 class Chat:
@@ -94,6 +95,8 @@ class Chat:
                     for chunk in resumption.unsent(chunks) if resumption else chunks:
                         yield chunk
                     if step.finish_reason:
+                        if EXPERTS_START in prompt.settings:
+                            yield routed_experts(output)
                         return
 
     def _details(self, prompt: Prompt, scores: Any) -> Data:
@@ -121,12 +124,19 @@ class Chat:
                 raise RequestError(f"{name} is {self._model.max_logprobs} at most", param=name)
         if "prompt_logprobs" in prompt.settings and prompt.inputs.embeddings:
             raise RequestError("embeddings cannot be scored", param="prompt_logprobs")
+        if EXPERTS_START in prompt.settings and not self._model.enable_return_routed_experts:
+            raise RequestError(
+                "this stage lacks the flag `enable-return-routed-experts`", param=EXPERTS_START
+            )
         with blaming(CHAT, grammar_setting(prompt.settings)):
             wanted, context = prompt.chat.model_dump(include={"max_tokens"}), self._model.max_model_len
             most = get_max_tokens(
                 context, wanted["max_tokens"], len(prompt.ids), self._defaults, self._ceiling
             )
             sampling = prompt.chat.to_sampling_params(most, self._defaults)
+        if EXPERTS_START in prompt.settings:  # vLLM drops them where it joins two steps for a slow reader
+            sampling.routed_experts_prompt_start = prompt.settings[EXPERTS_START]
+            sampling.output_kind = RequestOutputKind.FINAL_ONLY
         sampling.detokenize = prompt.settings.get("detokenize", True)
         if sampling.stop and not sampling.detokenize:
             raise RequestError("stop strings need `detokenize`", param="stop")

@@ -44,6 +44,16 @@ def add_connectors(arguments: Any, role: str, ipc_path: str) -> None:
         arguments.kv_transfer_config.kv_load_failure_policy = "recompute"
 
 
+def refuse_recurrent_layers(config: Any) -> None:
+    """Their state is not in blocks of tokens."""
+    model, transfer = config.model_config, config.kv_transfer_config
+    if transfer and transfer.kv_connector == CONNECTOR and (model.is_hybrid or model.is_attention_free):
+        raise SetupError(
+            f"{model.architecture} has Mamba or linear-attention layers, whose state the built-in KV "
+            "connector cannot move: remove `role`, or name a connector that can in `kv-transfer-config`"
+        )
+
+
 def _refuse_other_caches(arguments: Any) -> None:
     if arguments.kv_offloading_size is not None:
         raise SetupError(

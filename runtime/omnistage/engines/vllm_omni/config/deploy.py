@@ -13,8 +13,9 @@ from vllm_omni.diffusion.data import DiffusionParallelConfig, OmniDiffusionConfi
 from vllm_omni.engine.arg_utils import OmniEngineArgs
 from vllm_omni.platforms import current_omni_platform
 
+from omnistage.engines.vllm.args import EXPERTS_FLAG
 from omnistage.engines.vllm.faults import SetupError
-from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, MODEL_WIDE_ARGS
+from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, CONDUCTOR_SLOTS, MODEL_WIDE_ARGS
 from omnistage.engines.vllm_omni.config.topology import Part, Topology, topology_of
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.engines.vllm_omni.plugins import DEFAULT_CONNECTOR
@@ -48,6 +49,8 @@ class Deployment:
     file: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
     """For a model with no pipeline, which takes no file."""
+    is_duplex: bool = False
+    routed_experts: bool = False
 
 
 def deploy(
@@ -60,6 +63,8 @@ def deploy(
     topology = topology_of(source.model, first.get("pipeline"), bool(trust))
     conducting = source.stage not in args
     _check_names(source.model, list(args), topology.names, conducting)
+    if (is_duplex := first.get("session-mode") == "duplex") and not topology.has_sessions:
+        raise SetupError(f"vLLM-Omni has no full-duplex sessions for {source.model!r}: remove `session-mode`")
     on_cpu = current_omni_platform.device_type == "cpu"
     if on_cpu:  # vLLM looks at a model's class in a new process, to keep CUDA out of this one: a third import
         registry._run_in_subprocess = lambda inspect: inspect()
@@ -86,11 +91,16 @@ def deploy(
     if parallelism:
         _check_kv_ranks(topology, content["stages"])
     _share(content, first)
+    if is_duplex:  # a session has a slot at each stage, and waits for them as any request does
+        own = content["stages"][0 if conducting else topology.names.index(source.stage)]
+        slots = CONDUCTOR_SLOTS if conducting else own.get("max_num_seqs") or CONDUCTOR_SLOTS
+        content["duplex_session"] = (content.get("duplex_session") or {}) | {"max_sessions": slots}
     if on_cpu:
         content["model_runner"] = "v1"
     file = folder / "deploy.yaml"
     file.write_text(yaml.safe_dump(content))
-    return Deployment(source.model, topology, trust, on_cpu, str(file))
+    modes = {"is_duplex": is_duplex, "routed_experts": source.gives_routed_experts}
+    return Deployment(source.model, topology, trust, on_cpu, str(file), {}, **modes)
 
 
 def _check_names(model: str, given: list[str], names: list[str], conducting: bool) -> None:
@@ -105,7 +115,7 @@ def _check_names(model: str, given: list[str], names: list[str], conducting: boo
 
 
 def _settings(part: Part, defaults: Mapping[str, Any], args: Mapping[str, Any]) -> dict[str, Any]:
-    ours = (*MODEL_WIDE_ARGS, *CONDUCTOR_ARGS)
+    ours = (*MODEL_WIDE_ARGS, *CONDUCTOR_ARGS, EXPERTS_FLAG)
     own = {flag.replace("-", "_"): value for flag, value in args.items() if flag not in ours}
     classes = (*SETTINGS, *([SETTINGS_OF_DIFFUSION] if part.is_diffusion else []))
     known = {*defaults, *(each.name for class_ in classes for each in fields(class_))}

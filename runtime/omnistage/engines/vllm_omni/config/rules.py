@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from omnistage.engines.vllm.args import EXPERTS_FLAG
 from omnistage.spec.base import CHAT_OUTPUTS, REQUEST
 from omnistage.spec.faults import Fault, Path
 
@@ -11,9 +12,12 @@ if TYPE_CHECKING:
     from omnistage.spec.stage import Stage
 
 CONDUCTOR = "conductor"
+CONDUCTOR_SLOTS = 1024
+"""Requests wait for the members there, where it shows as their queue and not as the conductor's."""
 MODEL_WIDE_ARGS: dict[str, tuple[type, str]] = {
     "pipeline": (str, "the name of one of vLLM-Omni's pipelines"),
     "async-chunk": (bool, "true or false"),
+    "session-mode": (str, "turn or duplex"),
     "model-runner": (str, "v1 or v2"),
     "active-stream-window": (int, "a number"),
     "connector-extra": (dict, "a map"),
@@ -44,7 +48,24 @@ def member_faults(stages: list["Stage"], sources: Mapping[str, "VllmOmniSource"]
         elif stage.is_conductor:
             yield from _conductor_faults(stage, source, at, stages)
         else:
-            yield from _stage_faults(stage, at, source.members(stages), sources)
+            yield from _stage_faults(stage, at, members := source.members(stages), sources)
+            if stage is members[0]:
+                yield from _session_faults(source, (*at, "vllmOmni", "args", "session-mode"), stages, sources)
+
+
+def _session_faults(
+    source: "VllmOmniSource", at: Path, stages: list["Stage"], sources: Mapping[str, "VllmOmniSource"]
+) -> Iterator[Fault]:
+    if isinstance(mode := source.args.get("session-mode"), str) and mode not in ("turn", "duplex"):
+        yield Fault(at, "must be turn or duplex")
+    if not source.is_duplex:
+        return
+    for stage in stages:
+        if stage.name not in sources or sources[stage.name].model != source.model:
+            yield Fault(at, f"a session would go round stage {stage.name!r}: remove that, or write `turn`")
+            return
+    if not {"text", "audio"} <= {stage.output for stage in stages}:
+        yield Fault(at, "a session gives the client text and audio, so the stages need both as an `output`")
 
 
 def _conductor_faults(
@@ -78,6 +99,9 @@ def _stage_faults(
             yield Fault((*at, "vllmOmni", "args"), message)
     if stage.output not in (None, *CHAT_OUTPUTS, "video"):
         yield Fault((*at, "output"), "a vLLM-Omni model gives `text`, `audio`, `image` or `video`")
+    if sources[stage.name].gives_routed_experts and (stage is not first or stage.output != "text"):
+        message = "only a first stage with `output: text` gives its routed experts"
+        yield Fault((*at, "vllmOmni", "args", EXPERTS_FLAG), message)
     if stage is not first:
         before = members[members.index(stage) - 1].name
         if stage.inputs != [before]:

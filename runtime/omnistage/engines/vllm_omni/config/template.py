@@ -41,6 +41,8 @@ def write_pipeline(
     names = [_label(part.name) for part in topology.parts]
     names = [f"{each}-stage" if each in (*RESERVED_NAMES, CONDUCTOR) else each for each in names]
     shared = {"pipeline": pipeline} if pipeline else {}
+    if content.get("session_mode") == "duplex":
+        shared["session-mode"] = "duplex"
     if deploy:
         shared |= _model_wide(content, defaults)
     served = _inline(list(dict.fromkeys([name, model])))

@@ -49,6 +49,18 @@ class Topology:
     def outputs(self) -> set[str]:
         return {part.output for part in self.parts if part.output}
 
+    @property
+    def speakers(self) -> list[int]:
+        """The stages that work only for speech, up to the one that gives it."""
+        outputs = [part.output for part in self.parts]
+        if "audio" not in outputs or any(part.is_diffusion for part in self.parts):
+            return []
+        return list(range(outputs.index("text") + 1 if "text" in outputs else 0, outputs.index("audio") + 1))
+
+    @property
+    def has_sessions(self) -> bool:
+        return bool(self.pipeline and self.pipeline.duplex_plugin)
+
     def defaults(self, file: Path | None = None, platform: str | None = None) -> dict[str, Any]:
         """A deploy file, vLLM-Omni's own by default, with an entry for each stage that holds all its own.
 
@@ -83,10 +95,8 @@ class Topology:
             return f"its output is {' and '.join(outputs) or 'nothing'}, for which the gateway has no route"
         if len(set(self.names)) < len(self.names):
             return "two of its stages have one name"
-        if self.defaults().get("session_mode") == "duplex" and not self.pipeline.default_session_mode:
-            return "it is deployed as a full-duplex session, whose state lives in one front end"
-        if self.pipeline and self.parts[0].is_diffusion and not {"image", "video"} & self.outputs:
-            return "it reads aloud with a diffusion stage alone, which has a prompt of its own"
+        if self.defaults().get("session_mode") == "duplex" and not self.has_sessions:
+            return "it speaks only in full-duplex sessions, for which vLLM-Omni has no plugin yet"
         return None
 
 

@@ -10,6 +10,7 @@ from vllm_omni.engine import omni_engine_base
 from vllm_omni.engine.stage_runtime import StageRuntime
 from vllm_omni.entrypoints import omni_base
 from vllm_omni.entrypoints.async_omni import AsyncOmni
+from vllm_omni.entrypoints.duplex_omni import DuplexOmni
 
 from omnistage.engines.vllm_omni.config.deploy import Deployment
 from omnistage.engines.vllm_omni.orchestrator.proxies import DiffusionProxy, Post, Proxy, TokenProxy
@@ -51,6 +52,10 @@ class ProxiedAsyncOmni(AsyncOmni):  # type: ignore[misc]
     def generate(self, *, request_id: str, sampling_params_list: list[Any], **options: Any) -> Any:
         tuned = self.tuners[omni_request_id_in(request_id)](sampling_params_list)
         return super().generate(request_id=request_id, sampling_params_list=tuned, **options)
+
+
+class ProxiedDuplexOmni(ProxiedAsyncOmni, DuplexOmni):  # type: ignore[misc]
+    """It has sessions too."""
 
 
 def _fetch_all_but_weights(model: str) -> str:

@@ -24,6 +24,7 @@ from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend, unless_r
 from omnistage.engines.vllm_omni.orchestrator.results import Results
 from omnistage.engines.vllm_omni.orchestrator.runs import Runs
 from omnistage.engines.vllm_omni.orchestrator.settings import ANSWER, Settings
+from omnistage.sampling import EXPERTS_START
 
 _READS_ITS_TEXT = ("qwen3_omni_moe", "qwen2_5_omni")
 """Their talkers speak each token that the thinker writes."""
@@ -81,6 +82,7 @@ class Chat(Frontend):
         results = Results(
             self.runs.stages_for(*outputs), partial(Deltas, parser, chat), chat.top_logprobs or 0
         )
+        results.gives_experts = EXPERTS_START in settings.stages[0]
         said = []
         async with aclosing(
             self.runs.chunks(request, partial(start, outputs), settings, results)

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from omnistage.chunks import Chunk
-from omnistage.engine import Request, rpc
+from omnistage.chunks import Chunk, Data
+from omnistage.engine import Request, RequestError, rpc
 from omnistage.engines.context import EngineContext
+from omnistage.engines.vllm.transcription.voice_activity import load_detector
+from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_SLOTS
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.engines.vllm_omni.life import OmniEngine
 from omnistage.engines.vllm_omni.orchestrator.settings import Diffusion, Route, Sampling, Writing, share_out
@@ -21,12 +23,9 @@ if TYPE_CHECKING:
     from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend
     from omnistage.engines.vllm_omni.orchestrator.runs import Runs
 
-_CONCURRENCY = 1024
-"""Requests wait for the members here, where it shows as their queue and not as the conductor's."""
-
 
 class Conductor(OmniEngine):
-    max_concurrency = _CONCURRENCY
+    max_concurrency = CONDUCTOR_SLOTS
     _runs: "Runs | None" = None
 
     def __init__(self, stage: Stage, engine_context: EngineContext) -> None:
@@ -36,12 +35,18 @@ class Conductor(OmniEngine):
         self._takes: list[type[Struct]] = []
 
     async def setup(self) -> None:
+        if self._members[0].source.is_duplex:
+            await asyncio.to_thread(load_detector)
         await self.load(self._members, self._start)
         self.reads_aloud = "speech" in self._frontends
 
     async def generate(self, request: Request) -> AsyncIterator[Chunk]:
         first, *others = self._frontends
         route = next((route for route in others if route in request.wanted), first)
+        if list(request.wanted) == [Data.kind] and "session" in self._frontends:
+            route = "session"
+        elif route == "session":
+            raise RequestError("this model speaks only in a session at /v1/realtime", code="route_not_served")
         settings = share_out(request.params, self._members, self._takes, route, bool(request.messages))
         async with aclosing(self._frontends[route].answer(request, settings)) as chunks:
             async for chunk in chunks:
@@ -75,8 +80,9 @@ class Conductor(OmniEngine):
     def _start(self, deployment: "Deployment") -> None:
         from omnistage.engines.vllm_omni.orchestrator.chat import Chat
         from omnistage.engines.vllm_omni.orchestrator.diffusion import Images, Sounds, Videos
+        from omnistage.engines.vllm_omni.orchestrator.duplex import Sessions
         from omnistage.engines.vllm_omni.orchestrator.runs import Runs
-        from omnistage.engines.vllm_omni.orchestrator.speech import Speech
+        from omnistage.engines.vllm_omni.orchestrator.speech import DiffusionSpeech, Speech
 
         os.environ["SPEAKER_SAMPLES_DIR"] = str(self.folder / "speakers")
         self._runs = runs = Runs(deployment, [member.name for member in self._members], self._loop)
@@ -85,9 +91,13 @@ class Conductor(OmniEngine):
             Diffusion if part.is_diffusion else Writing if part.output == "text" else Sampling
             for part in parts
         ]
+        if deployment.is_duplex and not runs.async_omni.duplex_capabilities.supports_chat_completions:
+            outputs = set()
         if "text" in outputs:
             first = VllmOmniSource.of(self._members[0])
             self._frontends["text"] = Chat(deployment, runs, first.args if first else {})
+        elif deployment.topology.name == "omnivoice":
+            self._frontends["speech"] = DiffusionSpeech(deployment, runs)
         elif "audio" in outputs and parts[0].is_diffusion:
             self._frontends["sound"] = Sounds(deployment, runs)
         elif "audio" in outputs:
@@ -96,3 +106,6 @@ class Conductor(OmniEngine):
             self._frontends["image"] = Images(deployment, runs)
         if "video" in outputs:
             self._frontends["video"] = Videos(deployment, runs)
+        if deployment.is_duplex:
+            defaults = share_out({}, self._members, self._takes, "session", False)
+            self._frontends["session"] = Sessions(deployment, runs, defaults)

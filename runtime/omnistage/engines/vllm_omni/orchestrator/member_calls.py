@@ -23,7 +23,7 @@ class MemberCalls:
         self._deliver = deliver
         self._orders = [asyncio.Queue[Tensors | None]() for _ in stages]
         self._calls: list[Call] = []
-        self._has_room = asyncio.Event()
+        self._has_room, self._held = asyncio.Event(), asyncio.Semaphore(0)
         named = replace(request, id=f"{request.id}/{omni_request_id}")
         for stage, orders in zip(stages, self._orders, strict=True):
             call = named.call(stage, _until_none(orders), *self._calls[-1:], messages=(), wanted=[Data.kind])
@@ -31,6 +31,13 @@ class MemberCalls:
 
     def post(self, stage_id: int, order: Tensors) -> None:
         self._orders[stage_id].put_nowait(order)
+
+    async def hold(self) -> None:
+        """Returns once each stage has a slot, which it keeps until the calls end."""
+        for orders in self._orders:
+            orders.put_nowait(messages.order("hold", [b"1"]))
+        for _ in self._orders:
+            await self._held.acquire()
 
     async def serve(self, answer: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         """Yields the orchestrator's answer, or a call's failure, of which the orchestrator knows nothing."""
@@ -72,7 +79,10 @@ class MemberCalls:
 
     async def _read(self, stage_id: int) -> None:
         async for chunk in self._calls[stage_id]:
-            self._deliver(stage_id, messages.read_output(chunk))
+            if frames := messages.read_output(chunk):
+                self._deliver(stage_id, frames)
+            else:
+                self._held.release()
             await self._has_room.wait()
         if stage_id:  # the stage before may be waiting in case its engine has another payload
             self._orders[stage_id - 1].put_nowait(None)

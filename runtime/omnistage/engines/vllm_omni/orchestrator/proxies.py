@@ -22,6 +22,7 @@ Post = Callable[[int, str, Tensors], object]
 
 class Proxy:
     stage_id: int
+    default_sampling_params: Any
 
     def __init__(self, plan: Any, post: Post, loop: asyncio.AbstractEventLoop) -> None:
         vars(self).update(vars(plan.metadata))

@@ -8,7 +8,7 @@ import torch
 from omnistage.chunks import Audio, Chunk
 from omnistage.engine import Usage
 from omnistage.engines.vllm.chat.deltas import Deltas
-from omnistage.engines.vllm.steps import Step, logprob_items
+from omnistage.engines.vllm.steps import Step, logprob_items, routed_experts
 
 _SAMPLE_RATE = 24_000
 """What vLLM-Omni takes for a model that names none."""
@@ -56,6 +56,7 @@ class Results:
         self.tokens = [Tokens() for _ in range(stages)]
         self.finish_reason: str | None = None
         self.usage: Usage | None = None
+        self.gives_experts = False
         self._make_deltas, self._top_logprobs = deltas, top_logprobs
         self._deltas: Deltas | None = None
         self._characters, self._samples = Cursor(), Cursor()
@@ -96,6 +97,7 @@ class Results:
         if output.finish_reason:
             self.finish_reason = deltas.finish_reason(output.finish_reason)
             self.usage = Usage(len(prompt), len(self.tokens[0].ids))
+            chunks += [routed_experts(output)] if self.gives_experts else []
         return chunks
 
     def _audio(self, output: Any) -> Iterator[Audio]:

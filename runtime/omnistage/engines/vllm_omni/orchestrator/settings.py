@@ -52,6 +52,7 @@ class Writing(Sampling, forbid_unknown_fields=True):
 
     stop: str | list[str] = ""
     stop_token_ids: list[Natural] = []
+    routed_experts_prompt_start: Natural = 0
 
 
 class Diffusion(Struct, forbid_unknown_fields=True):
@@ -78,13 +79,14 @@ ANSWER = (
     *("logprobs", "top_logprobs", "logit_bias", "skip_special_tokens", "chat_template_kwargs"),
 )
 """Those of a chat that shape what the model writes."""
-Route = Literal["text", "speech", "sound", "image", "video"]
+Route = Literal["text", "speech", "sound", "image", "video", "session"]
 _FOR_PROMPT: Mapping[Route, tuple[str, ...]] = {
     "text": (*VOICE, *ANSWER, "mm_processor_kwargs"),
     "speech": (*VOICE, *SPEECH),
     "sound": ("negative_prompt", "audio_length", "audio_start", "speed"),
     "image": ("negative_prompt",),
     "video": ("negative_prompt", "seconds", "fps", "boundary_ratio", "flow_shift", "generate_sound"),
+    "session": (),
 }
 _FOR_ANY_PROMPT = {name for names in _FOR_PROMPT.values() for name in names}
 ALL_SETTINGS = {*_FOR_ANY_PROMPT, *Writing.__struct_fields__, *Diffusion.__struct_fields__}
@@ -133,7 +135,7 @@ def share_out(
         raise RequestError(f"unknown stage {name!r:.70}; {suggest(name[:70], names)}", param="stage_params")
     for_prompt = _FOR_PROMPT[route]
     settings = Settings([], {})
-    main = 0 if route in ("text", "speech") else takes.index(Diffusion)
+    main = 0 if route in ("text", "speech", "session") else takes.index(Diffusion)
     if route == "speech" and chat:  # these are for the language model whose answer it speaks
         general = {name: value for name, value in general.items() if name not in CHAT_SETTINGS}
     shared = {name: general.pop(name) for name in for_prompt if name in general}

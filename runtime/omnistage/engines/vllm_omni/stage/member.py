@@ -41,6 +41,7 @@ class Member(OmniEngine):
         self._relays.append(asyncio.create_task(self._relay_outputs()))
         await self._engine.set_up()
         self.max_concurrency = self._engine.capacity
+        self.keeps_ahead = self.keeps_ahead and self._engine.chunked
         # With a next stage, its outputs and its payloads would come in an order of their own each time.
         self.deterministic = self._engine.deterministic and self._is_last
 
@@ -99,7 +100,9 @@ class Member(OmniEngine):
         from omnistage.engines.vllm_omni.stage.stage_engines import start_stage
 
         self._is_last = deployment.topology.names[-1] == self.source.stage
-        return start_stage(deployment, deployment.topology.names.index(self.source.stage), self.executor)
+        stage_id = deployment.topology.names.index(self.source.stage)
+        self.keeps_ahead = stage_id in deployment.topology.speakers
+        return start_stage(deployment, stage_id, self.executor)
 
     async def _relay_payloads(self) -> None:
         while True:

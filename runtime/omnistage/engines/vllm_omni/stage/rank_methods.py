@@ -7,6 +7,10 @@ from omnistage.engines.vllm_omni.messages import FORCED_TOKENS
 
 
 class OmniRankMethods(RankMethods):
+    def allow_routed_experts(self) -> None:
+        """vLLM-Omni's V1 model runner calls a method that vLLM no longer has, or needs."""
+        self.model_runner.routed_experts_capturer.clear_buffer = lambda: None
+
     def allow_forced_tokens(self) -> None:
         """A request's first tokens are then those that its sampling parameters name.
 

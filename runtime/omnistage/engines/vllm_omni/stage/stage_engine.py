@@ -2,12 +2,9 @@
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from omnistage.engines.vllm_omni.messages import Frame
-
-if TYPE_CHECKING:
-    from omnistage.engines.vllm.admin.weights import Weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +12,14 @@ class Output:
     request: str
     frames: Sequence[Frame]
     finished: bool
+    paused: bool = False
+    """The request stays in the engine, and waits for more input."""
+
+
+class Weights(Protocol):
+    async def sleep(self, level: Any) -> None: ...
+    async def wake(self) -> None: ...
+    async def update(self, path: Any) -> None: ...
 
 
 class StageEngine(Protocol):
@@ -26,8 +31,7 @@ class StageEngine(Protocol):
     """It gives one output for each payload, and a second replica would give as many, of the same lengths."""
 
     @property
-    def weights(self) -> "Weights":
-        """Raises `RequestError` if they cannot be changed."""
+    def weights(self) -> Weights: ...
 
     async def set_up(self) -> None: ...
 

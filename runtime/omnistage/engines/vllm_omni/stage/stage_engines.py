@@ -1,21 +1,16 @@
 """Starts one stage of a vLLM-Omni pipeline, under its real stage id, with none of the others."""
 
-import asyncio
 from argparse import Namespace
 from collections.abc import Awaitable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 from vllm_omni.config.resolver import resolve_omni_config
-from vllm_omni.distributed.omni_connectors.utils.serialization import OmniSerializer
 from vllm_omni.engine import OmniEngineCoreOutputs, OmniEngineCoreRequest, stage_runtime
 from vllm_omni.engine.stage_engine_core_client import StageEngineCoreClientBase
 from vllm_omni.entrypoints.omni_base import omni_snapshot_download
-from vllm_omni.inputs.data import OmniDiffusionSamplingParams
 
-from omnistage.engine import RequestError
 from omnistage.engines.vllm.adapters import Adapters
 from omnistage.engines.vllm.admin.ranks import Ranks
 from omnistage.engines.vllm.admin.weights import Weights
@@ -23,11 +18,11 @@ from omnistage.engines.vllm.faults import SetupError
 from omnistage.engines.vllm.nodes.executor import NodeExecutor
 from omnistage.engines.vllm_omni.config.deploy import Deployment
 from omnistage.engines.vllm_omni.messages import Frame
+from omnistage.engines.vllm_omni.stage.diffusion_engine import DiffusionEngine
 from omnistage.engines.vllm_omni.stage.stage_engine import Output, StageEngine
 
 START_SECONDS = 24 * 3600
 """A pod's startup probe decides how long a model may take."""
-_POLL_SECONDS = 0.005
 _CONTROL = (
     "collective_rpc",
     "sleep",
@@ -65,6 +60,8 @@ class TokenEngine:
     async def set_up(self) -> None:
         if not self.deterministic:
             await self._control.collective_rpc("allow_forced_tokens")
+        if self._control.model_config.enable_return_routed_experts:
+            await self._control.collective_rpc("allow_routed_experts")
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         request = self._decoder.decode(frames)
@@ -83,58 +80,24 @@ class TokenEngine:
                 output.request_id,
                 self._encoder.encode(OmniEngineCoreOutputs(outputs=[output], timestamp=batch.timestamp)),
                 output.finish_reason is not None and not output.is_segment_finished,
+                bool(output.is_segment_finished),
             )
             for output in batch.outputs
         ]
 
 
-class DiffusionEngine:
-    chunked = deterministic = False
-
-    def __init__(self, client: Any, capacity: int) -> None:
-        self.client, self.capacity = client, capacity
-
-    @property
-    def weights(self) -> Weights:
-        raise RequestError("a diffusion stage cannot sleep or take new weights")
-
-    async def set_up(self) -> None:
-        """Its client is ready as it is made."""
-
-    def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
-        order = OmniSerializer.deserialize(frames[0])
-        settings = OmniDiffusionSamplingParams(**order["settings"])
-        return order["id"], self.client.add_request_async(order["id"], order["prompt"], settings)
-
-    async def abort(self, requests: list[str]) -> None:
-        if requests:
-            await self.client.abort_requests_async(requests)
-
-    async def call_ranks(self, method: Any, args: Any, kwargs: Any) -> list[dict[str, Any]]:
-        raise RequestError("a diffusion stage's ranks offer no methods", param="method")
-
-    async def outputs(self) -> list[Output]:
-        while (output := self.client.get_diffusion_output_nowait()) is None:  # noqa: ASYNC110
-            await asyncio.sleep(_POLL_SECONDS)
-        return [Output(output.request_id, [await asyncio.to_thread(_serialized, output)], output.finished)]
-
-
-def _serialized(output: Any) -> Frame:
-    """A video comes as floats from 0 to 1: almost 1 GB for five seconds at 720p."""
-    for place, each in enumerate(output.images or ()):
-        is_video = isinstance(each, np.ndarray) and each.ndim > 3 and each.dtype.kind == "f"
-        if is_video and 0 <= each.min() <= each.max() <= 1:
-            output.images[place] = np.rint(each * 255).astype(np.uint8)
-    serialized: Frame = OmniSerializer.serialize(output)
-    return serialized
-
-
 def start_stage(deployment: Deployment, stage_id: int, executor: NodeExecutor | None = None) -> StageEngine:
     runtime, plan, ranks = plan_stage(deployment, stage_id, executor)
-    client = runtime._initialize_replica(plan, START_SECONDS)
     if ranks:
-        return TokenEngine(client, ranks, deployment.model)
-    return DiffusionEngine(client, plan.stage_cfg.scheduler_config.max_num_seqs or 1)
+        return TokenEngine(runtime._initialize_replica(plan, START_SECONDS), ranks, deployment.model)
+
+    def start(of: Deployment) -> Any:
+        runtime, plan, _ = plan_stage(of, stage_id, None)
+        return runtime._initialize_replica(plan, START_SECONDS)
+
+    stage = plan.stage_cfg
+    capacity = stage.scheduler_config.max_num_seqs or 1
+    return DiffusionEngine(deployment, start, capacity, bool(stage.model_config.enable_sleep_mode))
 
 
 def plan_stage(
@@ -158,6 +121,8 @@ def plan_stage(
     def build_only_ours(stage: Any, *arguments: Any, **options: Any) -> Any:
         if stage.stage_id != stage_id:
             return None, None
+        if deployment.routed_experts:  # which a deploy file may not name
+            options["engine_args_dict"] = options["engine_args_dict"] | {"enable_return_routed_experts": True}
         if executor:
             own = options["engine_args_dict"]
             options["engine_args_dict"] = own | executor.arguments(own.get("distributed_executor_backend"))
@@ -178,6 +143,9 @@ def plan_stage(
     if plan.metadata.stage_type == "diffusion":
         return runtime, plan, None
     ranks = Ranks(plan.stage_vllm_config.parallel_config, f"{__package__}.rank_methods.OmniRankMethods")
+    if deployment.routed_experts:
+        scheduling = plan.stage_vllm_config.scheduler_config
+        scheduling.scheduler_cls = f"{__package__}.routed_experts.{scheduling.get_scheduler_cls().__name__}"
     if executor:
         executor.start(plan.stage_vllm_config)
     return runtime, plan, ranks

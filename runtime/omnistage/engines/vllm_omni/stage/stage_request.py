@@ -1,4 +1,4 @@
-"""One request at one member: the conductor's orders and the last stage's payloads in, and its own out."""
+"""One request or session at one member: orders and the last stage's payloads in, and its own out."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine
@@ -23,6 +23,9 @@ class StageRequest:
         self._ipc, self._backlog = ipc, backlog
         self._unfinished: set[str] = set()
         """The engine's requests. There are several where guidance needs companions."""
+        self._paused: set[str] = set()
+        self._aborted: set[str] = set()
+        self._is_held = False
         self._owed: set[str] = set()
         """Those whose last payload has not come. An engine sends it some time after its last output."""
         self._arrived: dict[str, memoryview] = {}
@@ -48,19 +51,25 @@ class StageRequest:
 
     def on_output(self, output: Output) -> None:
         self._send(messages.output(output.frames), sum(map(len, output.frames)))
+        (self._paused.add if output.paused else self._paused.discard)(output.request)
         if output.finished:
-            self._unfinished.discard(output.request)
-            self._end_if_done()
+            self._finish(output.request)
+        else:
+            self._account()
 
     def on_put(self, key: str, payload: memoryview, last: bool) -> None:
         if Tensors.kind in self._request.wanted:
             self._send(Tensors({key: np.frombuffer(payload, np.uint8)}), len(payload))
-        name, _, number = key.rsplit("_", 2) if key.count("_") > 1 else (key, "", "")
-        if name in self._owed and (last or (number == "0" and not self._engine.chunked)):
+        if (name := _request_in(key)) in self._owed and (
+            last or (key.endswith("_0") and not self._engine.chunked)
+        ):
             self._owed.remove(name)
             self._end_if_done()
 
     def on_want(self, key: str, connector: bytes) -> None:
+        if _request_in(key) in self._aborted:
+            self._ipc.send(connector, FORGET, key)
+            return
         self._hungry.set()
         self._missing[key] = connector
         if not self._hand_over(key):
@@ -93,14 +102,24 @@ class StageRequest:
             if verb == "add":
                 name, adding = self._engine.prepare(frames)
                 self._unfinished.add(name)
+                self._paused.discard(name)
+                self._aborted.discard(name)
                 if Tensors.kind in self._request.wanted:
                     self._owed.add(name)
                 self._account()
                 await adding
-            elif (name := bytes(frames[0]).decode()) in self._unfinished:
-                self._unfinished.remove(name)
-                await self._engine.abort([name])
-                self._end_if_done()
+            elif verb == "hold":
+                self._is_held = True
+                self._send(messages.output([]), 0)
+            elif verb == "spoke":
+                assert self._request.clock
+                self._request.clock.note_speech(float(bytes(frames[0])))
+            else:
+                self._aborted.add(name := bytes(frames[0]).decode())
+                if name in self._unfinished:
+                    await self._engine.abort([name])
+                    self._finish(name)
+        self._is_held = False
         self._owed.clear()  # the next stage has ended. A thinker may still have text to write.
         self._end_if_done()
 
@@ -108,8 +127,9 @@ class StageRequest:
         for source in self._request.inputs.keys() - {REQUEST}:
             async for chunk in self._request.inputs[source]:
                 for key, array in chunk.tensors.items():
-                    self._arrived[key] = array.data
-                    self._hand_over(key)
+                    if _request_in(key) not in self._aborted:
+                        self._arrived[key] = array.data
+                        self._hand_over(key)
                 # One ahead of the engine, and the stream's credit holds back the rest.
                 while self._arrived and not self._missing:
                     self._hungry.clear()
@@ -128,15 +148,27 @@ class StageRequest:
             self._backlog.count(self, size)
             self._outbox.put_nowait((chunk, size))
 
+    def _finish(self, name: str) -> None:
+        """A session goes on, and must not keep what this request has left."""
+        self._unfinished.discard(name)
+        self._paused.discard(name)
+        if self._is_held:
+            self._owed.discard(name)
+            self._arrived = {key: each for key, each in self._arrived.items() if _request_in(key) != name}
+            for key in [key for key in self._missing if _request_in(key) == name]:
+                self._ipc.send(self._missing.pop(key), FORGET, key)
+            self._hungry.set()
+        self._end_if_done()
+
     def _end_if_done(self) -> None:
         self._account()
-        if not self._unfinished and not self._owed:
+        if not (self._unfinished or self._owed or self._is_held):
             self._outbox.put_nowait(None)
 
     def _account(self) -> None:
         """The worker sees a request that always waits for input, so we say when it is being computed."""
         assert self._request.clock
-        self._request.clock.compute_in_background(bool(self._unfinished) and not self._missing)
+        self._request.clock.compute_in_background(bool(self._unfinished - self._paused) and not self._missing)
 
     def _start(self, reader: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def on_done(task: asyncio.Task[None]) -> None:
@@ -146,3 +178,8 @@ class StageRequest:
         task = asyncio.create_task(reader)
         task.add_done_callback(on_done)
         return task
+
+
+def _request_in(key: str) -> str:
+    """A payload's key is its request's id, its stage's and its own number."""
+    return key.rsplit("_", 2)[0] if key.count("_") > 1 else key

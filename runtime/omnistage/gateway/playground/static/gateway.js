@@ -67,7 +67,7 @@ export async function* eventsOf(response) {
 }
 
 export function openSocket(query) {
-  const url = new URL(`v1/realtime?${new URLSearchParams(query)}`, location.href);
+  const url = new URL(`v1/realtime?${new URLSearchParams({ ...query, duplex: 0 })}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   const token = encodeURIComponent(key).replaceAll("(", "%28").replaceAll(")", "%29");
   return new WebSocket(url, key ? ["realtime", `openai-insecure-api-key.${token}`] : ["realtime"]);

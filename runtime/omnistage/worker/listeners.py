@@ -1,0 +1,96 @@
+"""How many listeners a replica can keep ahead of, from what a second of speech has cost it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+
+_HEADROOM = 0.6
+"""A second of speech may take this long."""
+_HOPELESS = 0.9
+"""One that needs this long for a lone listener speaks in real time on purpose, or can never keep ahead."""
+_EVIDENCE_SECONDS = 0.5
+_MEMORY_SECONDS = 30
+"""Of speech."""
+TRIAL_SECONDS = 2
+"""For so long a new replica speaks to one listener alone, unless it has learnt its pace before."""
+_RETRY_SECONDS = 300
+
+
+@dataclass
+class _Cost:
+    """Sums, in which older speech counts for less."""
+
+    spoken: float = 0
+    computed: float = 0
+    company: float = 0
+
+    def add(self, spoken: float, computed: float, at_once: float) -> None:
+        kept = _MEMORY_SECONDS / (_MEMORY_SECONDS + spoken)
+        self.spoken = kept * self.spoken + spoken
+        self.computed = kept * self.computed + computed
+        self.company = kept * self.company + spoken * at_once
+
+    @property
+    def seconds(self) -> float:
+        return self.computed / self.spoken
+
+    @property
+    def at_once(self) -> float:
+        return self.company / self.spoken
+
+
+class Listeners:
+    """The cost is taken to rise in a line with the requests computed at once: steeply where they take turns,
+    and hardly where they are batched or sent elsewhere."""
+
+    def __init__(self, now: Callable[[], float] = monotonic) -> None:
+        self.count = 0
+        self._now = now
+        self._alone, self._together = _Cost(), _Cost()
+        self._most_at_once = 1.0
+        self._trial_ends: float | None = None
+        self._together_at = -inf
+
+    def join(self) -> bool:
+        """Returns whether the trial begins."""
+        self.count += 1
+        if is_first := self._trial_ends is None:
+            self._trial_ends = self._now() + TRIAL_SECONDS
+        return is_first
+
+    def leave(self) -> None:
+        self.count -= 1
+
+    def note(self, spoken: float, computed: float, at_once: float) -> None:
+        """A piece of speech after a request's first, the time spent on it, and how many were computed."""
+        if at_once < 1.5:
+            self._alone.add(spoken, computed / max(at_once, 1), 1)
+            if self._now() > self._together_at + _RETRY_SECONDS:  # or one bad moment would hold for good
+                self._together, self._most_at_once = _Cost(), 1
+        else:
+            self._together.add(spoken, computed, at_once)
+            self._most_at_once, self._together_at = max(self._most_at_once, at_once), self._now()
+
+    @property
+    def limit(self) -> float:
+        """There is none while nobody listens: whole answers have no gaps."""
+        if not self.count:
+            return inf
+        if self._alone.spoken < _EVIDENCE_SECONDS:
+            return 1 if self._trial_ends and self._now() < self._trial_ends else inf
+        return self.learnt_limit
+
+    @property
+    def learnt_limit(self) -> float:
+        if self._trial_ends is None or self._alone.spoken < _EVIDENCE_SECONDS:
+            return inf
+        if not 0 < (alone := self._alone.seconds) < _HOPELESS:
+            return inf
+        allowed = _HEADROOM if alone < _HEADROOM / 2 else max(_HEADROOM, (1 + alone) / 2)
+        in_turns = allowed / alone
+        if self._together.spoken < _EVIDENCE_SECONDS:
+            return max(in_turns, 2)  # only a second listener shows whether they take turns
+        each = (self._together.seconds - alone) / (self._together.at_once - 1)
+        by_the_line = 1 + (allowed - alone) / each if each > 0 else inf
+        return min(by_the_line, max(in_turns, 2 * self._most_at_once))
