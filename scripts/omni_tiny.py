@@ -7,6 +7,7 @@ It answers nonsense and speaks noise, but both depend on the prompt, and are the
 
 import json
 import re
+import shutil
 import sys
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -50,6 +51,18 @@ QWEN2_MEDIA = {
     "vision_eos_token": ("<|vision_eos|>", 151653),
     "image_token": ("<|IMAGE|>", 151655),
     "video_token": ("<|VIDEO|>", 151656),
+}
+MINICPM_MARKS = {
+    "<unit>": 151683,
+    "</unit>": 151684,
+    "<|tts_bos|>": 151703,
+    "<|tts_eos|>": 151704,
+    "<|listen|>": 151705,
+    "<|speak|>": 151706,
+    "<|turn_eos|>": 151717,
+    "<|chunk_eos|>": 151718,
+    "<|chunk_tts_eos|>": 151721,
+    "<|tts_pad|>": 151722,
 }
 CODEC = {
     "codec_pad_id": 2148,
@@ -324,6 +337,52 @@ def omnivoice(folder: str) -> None:
     enliven(model).float().save_pretrained(f"{folder}/audio_tokenizer")
 
 
+def minicpm_o(folder: str) -> None:
+    from vllm_omni.model_executor.models.minicpmo_4_5 import minicpmo_4_5_omni_llm as thinker
+
+    size, codes = 151_748, 6562
+    hearing = {
+        "d_model": WIDTH,
+        "encoder_ffn_dim": 4 * WIDTH,
+        "encoder_layers": 1,
+        "encoder_attention_heads": 2,
+    }
+    parts = {
+        "llm": transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**LAYERS, vocab_size=size)),
+        "apm": thinker.MiniCPMWhisperEncoder(transformers.WhisperConfig(**hearing)),
+        "audio_projection_layer": thinker.MultiModalProjector(WIDTH, WIDTH),
+        "tts.model": transformers.LlamaModel(transformers.LlamaConfig(**LAYERS)),
+    }
+    weights = {
+        f"{prefix}.{name}": each
+        for prefix, part in parts.items()
+        for name, each in enliven(part).state_dict().items()
+    }
+    weights |= {
+        "tts.emb_text.weight": torch.randn(size, WIDTH),
+        "tts.emb_code.0.weight": torch.randn(codes, WIDTH),
+    }
+    for number, columns in enumerate((1, WIDTH)):
+        weights[f"tts.head_code.0.parametrizations.weight.original{number}"] = torch.randn(codes, columns)
+        weights |= linear(f"tts.projector_semantic.linear{number + 1}", WIDTH, WIDTH)
+    talker = {"llm_dim": WIDTH, "num_vq": 1, "num_audio_tokens": codes, "num_text_tokens": size}
+    config = LAYERS | {
+        "architectures": ["MiniCPMO"],
+        "model_type": "minicpmo",
+        "version": "4.5",
+        "dtype": "bfloat16",
+        "vocab_size": size,
+        "attention_bias": False,
+        "auto_map": {"AutoConfig": "remote.Config", "AutoProcessor": "remote.Processor"},
+        "audio_config": hearing,
+        "tts_config": LAYERS | talker | {"audio_bos_token_id": 151687, "text_eos_token_id": 151692},
+    }
+    save(folder, weights, config=config)
+    shutil.copy(Path(__file__).with_name("omni_tiny_minicpmo.py"), f"{folder}/remote.py")
+    marks = {f"mark_{number}": (word, number) for word, number in MINICPM_MARKS.items()}
+    tokenizer(size, QWEN3_MEDIA | marks).save_pretrained(folder)
+
+
 def linear(name: str, outputs: int, inputs: int, bias: bool = True) -> dict[str, Any]:
     weight = {f"{name}.weight": torch.randn(outputs, inputs) / inputs**0.5}
     return weight | ({f"{name}.bias": torch.zeros(outputs)} if bias else {})
@@ -343,6 +402,7 @@ MODELS: dict[str, Callable[[str], None]] = {
     "qwen3-tts": qwen3_tts,
     "bagel": bagel,
     "omnivoice": omnivoice,
+    "minicpm-o": minicpm_o,
 }
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ from omnistage.extras import MissingExtra
     help="A vLLM-Omni deploy file of yours, whose settings to keep.",
 )
 @click.option("--pipeline", help="One of vLLM-Omni's pipelines, where a model has several.")
-def init(model: str, cpu: bool, deploy: Path | None, pipeline: str | None) -> None:
+@click.option("--trust-remote-code", is_flag=True, help="Run the model's own code, here and in its stages.")
+def init(model: str, cpu: bool, deploy: Path | None, pipeline: str | None, trust_remote_code: bool) -> None:
     """Print an OmniPipeline for a vLLM-Omni model: a Hugging Face name, or a folder."""
     from omnistage.engines.vllm.faults import SetupError, one_line
     from omnistage.engines.vllm_omni.life import prepare
@@ -36,8 +37,10 @@ def init(model: str, cpu: bool, deploy: Path | None, pipeline: str | None) -> No
             from omnistage.engines.vllm_omni.config.topology import pipeline_in, topology_of
 
             pipeline = pipeline or (pipeline_in(deploy) if deploy else None)
-            topology = topology_of(model, pipeline, trust_remote_code=False)
-            text = write_pipeline(model, topology, cpu=cpu, deploy=deploy, pipeline=pipeline)
+            topology = topology_of(model, pipeline, trust_remote_code)
+            text = write_pipeline(
+                model, topology, cpu=cpu, deploy=deploy, pipeline=pipeline, trusted=trust_remote_code
+            )
     except (MissingExtra, SetupError) as error:
         raise click.ClickException(str(error)) from None
     except (yaml.YAMLError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:

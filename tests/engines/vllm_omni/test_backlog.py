@@ -11,7 +11,7 @@ from omnistage.engine import Request, StageError
 from omnistage.engines.context import EngineContext
 from omnistage.engines.vllm_omni import messages
 from omnistage.engines.vllm_omni.plugins import IPC_VARIABLE
-from omnistage.engines.vllm_omni.request_ids import new_omni_request_id
+from omnistage.engines.vllm_omni.request_ids import new_omni_request_id, omni_request_id_of_session
 from omnistage.engines.vllm_omni.stage import backlog, ipc
 from omnistage.engines.vllm_omni.stage.member import Member
 from omnistage.engines.vllm_omni.stage.stage_engine import Output
@@ -144,3 +144,25 @@ async def test_a_connector_forgets_what_it_was_promised_once_the_request_has_end
         await request.chunks.aclose()
         await connector.send_multipart([ipc.WANT, key])
         assert [await connector.recv_multipart() for _ in range(2)] == [[ipc.FORGET, key]] * 2
+
+
+async def test_a_session_keeps_its_slot_and_is_no_load_between_its_requests(member):
+    id_, orders, clock = omni_request_id_of_session(f"duplex-{'0' * 32}"), asyncio.Queue(), mock.Mock()
+
+    async def ordered():
+        while True:
+            yield messages.order(*await orders.get())
+
+    chunks = member.generate(
+        Request(id=id_, input=None, inputs={"request": ordered()}, wanted=(), clock=clock)
+    )
+    orders.put_nowait(("hold", [b"1"]))
+    assert (await anext(chunks)).json == []
+    for turn in (f"{id_}.e.0.r.stage0", f"{id_}.e.1.r.stage0"):
+        for output in (Output(turn, [b"segment"], False, paused=True), Output(turn, [b"end"], True)):
+            orders.put_nowait(("add", [turn.encode()]))
+            await until(lambda: clock.compute_in_background.call_args == mock.call(True))
+            member._engine.batches.put_nowait([output])
+            assert (await anext(chunks)).json == output.frames
+            assert clock.compute_in_background.call_args == mock.call(False)
+    await chunks.aclose()

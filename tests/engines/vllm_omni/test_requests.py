@@ -45,7 +45,7 @@ def test_a_speech_model_leaves_a_chat_s_sampling_to_the_language_model():
         ({"bad_words": []}, "bad_words"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"seed": 2**63}, "seed"),
-        ({"stage_params": {"talker": {"stop_token_ids": [10**9]}}}, "stop_token_ids"),
+        ({"stage_params": {"talker": {"stop_token_ids": [-1]}}}, "stop_token_ids"),
         ({"stage_params": {"talker": {"repetition_penalty": 0}}}, "repetition_penalty"),
         ({"stage_params": {"talker": 3}}, "stage_params"),
         ({"stage_params": []}, "stage_params"),

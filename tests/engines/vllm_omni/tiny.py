@@ -33,8 +33,8 @@ def checkpoint(kind: str, folder: Path, script: str = "omni_tiny.py") -> str:
     return str(folder)
 
 
-def initialised(model: str) -> Any:
-    command = [sys.executable, "-m", "omnistage", "init", model, "--cpu"]
+def initialised(model: str, *flags: str) -> Any:
+    command = [sys.executable, "-m", "omnistage", "init", model, "--cpu", *flags]
     return yaml.safe_load(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

@@ -24,7 +24,13 @@ async def main(model, out, kind):
     from vllm_omni.inputs.data import OmniDiffusionSamplingParams
 
     stay_on_this_machine()
-    omni = AsyncOmni(model=model, enforce_eager=True, stage_init_timeout=1200, init_timeout=1200)
+    omni = AsyncOmni(
+        model=model,
+        enforce_eager=True,
+        distributed_executor_backend="uni",
+        stage_init_timeout=1200,
+        init_timeout=1200,
+    )
     prompt = {"prompt": PROMPT} | ({"multi_modal_data": {"image": picture(1)}} if kind in EDITORS else {})
     shape = {"width": WIDTH, "height": HEIGHT} | ({"num_frames": FRAMES} if "wan" in kind else {})
     sampling = OmniDiffusionSamplingParams(**SETTINGS, **({} if "audio" in kind else shape))

@@ -45,4 +45,4 @@ def test_schemathesis_finds_no_fault(toy, tmp_path):
     ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-20_000:] + result.stderr[-2000:]
-    assert "Tested: 23" in result.stdout
+    assert "Tested: 24" in result.stdout

@@ -11,7 +11,7 @@ from aiohttp import StreamReader
 from omnistage.chunks import Audio, Chunk
 from omnistage.engine import Request
 from omnistage.engines.openai.server import Server
-from omnistage.engines.sentences import sentences_in
+from omnistage.sentences import sentences_in
 
 SETTINGS = frozenset(
     ["instructions", "language", "ref_audio", "ref_text", "seed", "speed", "task_type", "voice"]

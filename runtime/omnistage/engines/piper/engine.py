@@ -14,8 +14,8 @@ from omnistage.engines.piper.descriptor import PiperSource
 from omnistage.engines.piper.scheduler import Scheduler, Sentence
 from omnistage.engines.piper.settings import OPENAI_VOICES, Delivery, read_delivery
 from omnistage.engines.piper.voices import find_voice
-from omnistage.engines.sentences import sentences_in
 from omnistage.playback import Playback
+from omnistage.sentences import sentences_in
 from omnistage.spec.base import REQUEST
 
 if TYPE_CHECKING:

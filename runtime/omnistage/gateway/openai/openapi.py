@@ -14,6 +14,7 @@ from omnistage.gateway.openai.embeddings import EmbeddingBody
 from omnistage.gateway.openai.images import ImageBody, ImageEditBody
 from omnistage.gateway.openai.responses.body import ResponseBody
 from omnistage.gateway.openai.speech import SpeechBody
+from omnistage.gateway.openai.speech_batch import SpeechBatchBody
 from omnistage.gateway.openai.tokenizer import DetokenizeBody, TokenizeBody
 from omnistage.gateway.openai.transcriptions import TranscriptionBody
 from omnistage.gateway.openai.uploaded_voices import VoiceBody
@@ -30,7 +31,7 @@ _JSON = "application/json"
 _STRING, _NULL = {"type": "string"}, {"type": "null"}
 _BINARY = {"type": "string", "format": "binary"}
 _JSON_BODIES = (
-    *(ChatBody, CompletionBody, ResponseBody, SpeechBody, ImageBody),
+    *(ChatBody, CompletionBody, ResponseBody, SpeechBody, SpeechBatchBody, ImageBody),
     *(EmbeddingBody, TokenizeBody, DetokenizeBody),
 )
 _FILES = {
@@ -84,6 +85,7 @@ def _paths(model: Schema) -> dict[str, Any]:
         "/v1/completions": _post("complete", CompletionBody, _json(shapes.Completion) | events),
         "/v1/responses": _post("respond", ResponseBody, anything | events),
         "/v1/audio/speech": _post("speak", SpeechBody, sounds | events),
+        "/v1/audio/speech/batch": _post("speakBatch", SpeechBatchBody, anything),
         "/v1/audio/transcriptions": _post(
             "transcribe", TranscriptionBody, _json(shapes.Transcription) | texts | events
         ),

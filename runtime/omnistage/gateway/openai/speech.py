@@ -15,7 +15,7 @@ from omnistage.gateway.openai.image_fields import Guidance, Steps
 from omnistage.gateway.openai.unknown_fields import parse_body
 from omnistage.gateway.openai.uploaded_voices import reference_audio
 from omnistage.gateway.openai.voices import VOICES
-from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, honoured
+from omnistage.gateway.pipeline import PIPELINE, REQUEST_ID, PipelineRequest, honoured
 from omnistage.gateway.reading import Reading
 from omnistage.gateway.server.bodies import read_json
 from omnistage.gateway.server.budget import CLAIM, Claim
@@ -33,11 +33,11 @@ from omnistage.sampling import Count, Natural, Seed
 from omnistage.transport.codec import TEXT, to_chunk
 from omnistage.transport.messages import End
 
+MAX_CHARACTERS = 100_000
 _OPUS_RATES = (8000, 16_000, 24_000, 48_000)
 
 
-class SpeechBody(ForStages, kw_only=True):
-    input: Annotated[str, Meta(min_length=1, max_length=100_000)]
+class SpeechSettings(ForStages, kw_only=True):
     voice: Name | VoiceId | None = None
     speed: Speed | None = None
     instructions: Prose | None = None
@@ -77,10 +77,14 @@ class SpeechBody(ForStages, kw_only=True):
         return format_ not in ("wav", "flac")
 
 
+class SpeechBody(SpeechSettings, kw_only=True):
+    input: Annotated[str, Meta(min_length=1, max_length=MAX_CHARACTERS)]
+
+
 _FOR_THE_STAGE = (
     "speed",
     "instructions",
-    *SpeechBody.__struct_fields__[SpeechBody.__struct_fields__.index("language") :],
+    *SpeechSettings.__struct_fields__[SpeechSettings.__struct_fields__.index("language") :],
 )
 
 
@@ -91,27 +95,12 @@ async def generate_sound(request: web.Request) -> web.StreamResponse:
 async def speech(request: web.Request, usual: AudioFormat = "mp3") -> web.StreamResponse:
     pipeline = request.app[PIPELINE]
     body = parse_body(request, await read_json(request), SpeechBody)
-    pipeline.model_named(body.model)
-    plan = pipeline.plan_route("speech", TEXT)
     format_: AudioFormat = body.response_format or ("wav" if pipeline.like_vllm_omni else usual)
     streamed = body.is_streamed(format_)
-    settings = body.given(*_FOR_THE_STAGE)
-    voice = await request.app[VOICES].settings_for(voice_name(body.voice or body.speaker), request[CLAIM])
-    if body.ref_audio is not None:
-        settings["ref_audio"] = await _reference(request, body.ref_audio)
-    if body.ref_audio or body.speaker_embedding:  # an uploaded voice's transcript is not this one's
-        voice = {name: value for name, value in voice.items() if name == "voice"}
-    settings = voice | settings
-    ask = body.ask(
-        id=request[REQUEST_ID],
-        plan=plan,
-        chunks=[Text(body.input)],
-        streamed=streamed,
-        settings=honoured(plan, {"speech": settings}),
-    )
+    ask = await speech_request(request, body, body.input, request[REQUEST_ID], streamed, request[CLAIM])
     framing = body.stream_format or ("sse" if body.stream and pipeline.like_vllm_omni else "audio")
     async with pipeline.run(ask, request[CLAIM]) as run:
-        parts = _encoded(run, AudioEncoder(format_, streamed, body.sample_rate), request[CLAIM])
+        parts = encoded(run, AudioEncoder(format_, streamed, body.sample_rate), request[CLAIM])
         if framing == "sse":
             events = _events(run.answer, parts, format_ if pipeline.like_vllm_omni else None)
             return await stream_reply(request, EVENT_STREAM, events)
@@ -120,15 +109,31 @@ async def speech(request: web.Request, usual: AudioFormat = "mp3") -> web.Stream
         return whole_reply([piece async for part in parts for piece in part], CONTENT_TYPES[format_])
 
 
-async def _reference(request: web.Request, url: str) -> str:
+async def speech_request(
+    request: web.Request, body: SpeechSettings, text: str, id_: str, streamed: bool, claim: Claim
+) -> PipelineRequest:
+    pipeline = request.app[PIPELINE]
+    pipeline.model_named(body.model)
+    plan = pipeline.plan_route("speech", TEXT)
+    settings = body.given(*_FOR_THE_STAGE)
+    voice = await request.app[VOICES].settings_for(voice_name(body.voice or body.speaker), claim)
+    if body.ref_audio is not None:
+        settings["ref_audio"] = await _reference(request, body.ref_audio, claim)
+    if body.ref_audio or body.speaker_embedding:  # an uploaded voice's transcript is not this one's
+        voice = {name: value for name, value in voice.items() if name == "voice"}
+    honours = honoured(plan, {"speech": voice | settings})
+    return body.ask(id=id_, plan=plan, chunks=[Text(text)], streamed=streamed, settings=honours)
+
+
+async def _reference(request: web.Request, url: str, claim: Claim) -> str:
     """A stage never gets a URL to fetch."""
     content: str | bytes = url
     if not is_inline(url):
-        (content,) = await request.app[FETCHER].fetch([(url, "ref_audio")], request[CLAIM])
-    return await reference_audio(content, "ref_audio", request[CLAIM])
+        (content,) = await request.app[FETCHER].fetch([(url, "ref_audio")], claim)
+    return await reference_audio(content, "ref_audio", claim)
 
 
-async def _encoded(run: Reading, encoder: AudioEncoder, claim: Claim) -> AsyncGenerator[list[Piece], None]:
+async def encoded(run: Reading, encoder: AudioEncoder, claim: Claim) -> AsyncGenerator[list[Piece], None]:
     while batches := await run.read():
         chunks = [cast(Audio, to_chunk(record, output)) for output, records in batches for record in records]
         if not run.run.spec.streamed:  # at a higher rate, the file can be larger than the stage's samples

@@ -16,6 +16,7 @@ from omnistage.gateway.realtime.handshake import PROTOCOL, check_caller, check_u
 from omnistage.gateway.realtime.intake import Intake
 from omnistage.gateway.realtime.outbox import Goodbye
 from omnistage.gateway.realtime.session import MAX_SECONDS, Session
+from omnistage.gateway.realtime.speech_stream import SpeechStream
 from omnistage.gateway.server.bodies import decode_json
 from omnistage.gateway.server.budget import CLAIM, Claim
 from omnistage.gateway.server.errors import invalid
@@ -23,6 +24,7 @@ from omnistage.gateway.server.keys import KEY, KEYS
 from omnistage.gateway.server.tasks import own_turn
 from omnistage.routing.failure import Failure
 
+SPEECH_STREAM = "/v1/audio/speech/stream"
 MAX_CONNECTIONS = 128
 """For one gateway, whose one core also detects the turns of all that send audio."""
 MAX_EVENT_BYTES = 21 << 20
@@ -34,8 +36,16 @@ _GOODBYE_SECONDS = 2
 _AT_ONCE_BYTES = 256 << 10
 _SMALL_SESSION_BYTES = 8 << 20
 """Up to this, a session may use the part of the budget that is kept for small requests."""
-_GROWING = ("input_audio_buffer.append", "conversation.item.create", "session.update", "response.create")
+_GROWING = (
+    "input_audio_buffer.append",
+    "conversation.item.create",
+    "session.update",
+    "response.create",
+    "session.config",
+    "input.text",
+)
 
+AnySession = Session | DuplexSession | SpeechStream
 Socket = web.WebSocketResponse[Literal[False]]
 
 
@@ -56,7 +66,7 @@ async def connect(request: web.Request) -> web.StreamResponse:
         raise Failure(
             429, f"this gateway has {MAX_CONNECTIONS} connections already", code="too_many_connections"
         )
-    sending = outbox.Outbox(request[CLAIM])
+    sending = outbox.Outbox(request[CLAIM], request.path == SPEECH_STREAM)
     session = _new_session(request, preset, sending)
     connections.add(session)
     try:
@@ -70,11 +80,11 @@ async def connect(request: web.Request) -> web.StreamResponse:
     return socket
 
 
-def _new_session(
-    request: web.Request, preset: dict[str, Any], sending: outbox.Outbox
-) -> Session | DuplexSession:
+def _new_session(request: web.Request, preset: dict[str, Any], sending: outbox.Outbox) -> AnySession:
     pipeline, query = request.app[PIPELINE], request.query
-    if is_duplex(pipeline.graph, query):
+    if request.path == SPEECH_STREAM:
+        return SpeechStream(request, sending)
+    if is_duplex(pipeline.graph, {"duplex": "1"} if request.path == "/v1/duplex" else query):
         return DuplexSession(pipeline, request[REQUEST_ID], query, preset, sending)
     abilities = Abilities(pipeline)
     settings = abilities.first_settings(query.get("model"), query.get("intent"), preset)
@@ -83,7 +93,7 @@ def _new_session(
 
 
 class _Connection:
-    def __init__(self, request: web.Request, socket: Socket, session: Session | DuplexSession) -> None:
+    def __init__(self, request: web.Request, socket: Socket, session: AnySession) -> None:
         self._request, self._socket, self._session = request, socket, session
         self._outbox, self._held = session.outbox, request[CLAIM].part()
         self._intake = Intake(request.transport, request[CLAIM].part())

@@ -30,7 +30,8 @@ def check_caller(request: web.Request) -> tuple[Key, dict[str, Any]]:
         request.app[KEYS],
         request.headers.get("Authorization") or _key_from_browser(request),
     )
-    caller = redeemed(request, bearer(authorization)) or (keys.check(authorization), {})
+    takes_secrets = "speech" not in request.path
+    caller = (takes_secrets and redeemed(request, bearer(authorization))) or (keys.check(authorization), {})
     if not keys.required and (origin := request.headers.get("Origin")) and not cors.is_allowed(request):
         # Browsers let any site open a WebSocket to any host, one on the visitor's own network included.
         hosts = [request.host, *request.headers.get("X-Forwarded-Host", "").split(",")]

@@ -36,9 +36,11 @@ def as_failure(error: Exception, id_: str) -> Failure:
 
 
 class Outbox:
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, has_plain_errors: bool = False) -> None:
+        """With `has_plain_errors`, an error's message is a field of the event too."""
+        self._has_plain_errors = has_plain_errors
         self._claim: Claim | None = claim
-        self._queue: deque[bytes] = deque()
+        self._queue: deque[tuple[bytes, WSMsgType]] = deque()
         self._bytes = 0
         self._numbers, self._prefix = count(), new_name("event")[:18]
         self._filled, self._moved = asyncio.Event(), asyncio.Event()
@@ -47,13 +49,14 @@ class Outbox:
         id_ = f"{self._prefix}{next(self._numbers):06}"
         self.pass_on(json.encode({"type": type_, "event_id": id_, **fields}))
 
-    def pass_on(self, event: bytes) -> None:
-        self._queue.append(event)
+    def pass_on(self, event: bytes, is_binary: bool = False) -> None:
+        self._queue.append((event, WSMsgType.BINARY if is_binary else WSMsgType.TEXT))
         self._count(len(event))
         self._filled.set()
 
     def send_error(self, failure: Failure, cause: str | None = None) -> None:
-        self.send("error", error=error_body(failure)["error"] | {"event_id": cause})
+        error = error_body(failure)["error"] | {"event_id": cause}
+        self.send("error", error=error, **({"message": error["message"]} if self._has_plain_errors else {}))
 
     async def below(self, size: int) -> None:
         while self._bytes > size:
@@ -66,8 +69,8 @@ class Outbox:
             await self._filled.wait()
             while self._queue:
                 async with asyncio.timeout(STALL_SECONDS):
-                    await socket.send_frame(self._queue[0], WSMsgType.TEXT)
-                self._count(-len(self._queue.popleft()))
+                    await socket.send_frame(*self._queue[0])
+                self._count(-len(self._queue.popleft()[0]))
                 self._moved.set()
             self._filled.clear()
 

@@ -21,6 +21,7 @@ from omnistage.gateway.openai.images import edits, generations
 from omnistage.gateway.openai.openapi import openapi
 from omnistage.gateway.openai.responses import responses
 from omnistage.gateway.openai.speech import generate_sound, speech
+from omnistage.gateway.openai.speech_batch import speech_batch
 from omnistage.gateway.openai.tokenizer import detokenize, tokenize
 from omnistage.gateway.openai.transcriptions import transcriptions, translations
 from omnistage.gateway.openai.unknown_fields import HEADER, IGNORED
@@ -40,7 +41,7 @@ from omnistage.routing.failure import Failure
 from omnistage.spec.configs import is_api
 
 logger = logging.getLogger(__name__)
-_OWN_RULES = {"/v1/realtime"}
+_OWN_RULES = realtime.SOCKETS
 """These, like the control routes, check credentials and bound their time themselves."""
 _INTERNAL = ("/control", "/load", "/metrics")
 _GRACE_SECONDS = 5
@@ -77,6 +78,7 @@ class Api:
                 web.post("/v1/images/edits", edits),
                 *videos.ROUTES,
                 web.post("/v1/audio/speech", speech),
+                web.post("/v1/audio/speech/batch", speech_batch),
                 web.post("/v1/audio/generate", generate_sound),
                 web.get("/v1/audio/voices", app[VOICES].listed),
                 web.post("/v1/audio/voices", app[VOICES].upload),

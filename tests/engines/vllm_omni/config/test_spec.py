@@ -26,6 +26,15 @@ def conductor(**fields):
     return {"name": "boss", "vllmOmni": {"model": "some/model", "stage": "conductor"}, **fields}
 
 
+def in_sessions(mode="duplex", **changes):
+    return {name: {"args": {"session-mode": mode}} | changes.get(name, {}) for name in tiny.SAMPLING}
+
+
+def test_only_a_full_duplex_model_changes_the_stored_graph():
+    assert parsed(**in_sessions()).graph.nodes[0].duplex
+    assert parsed(**in_sessions("turn")).graph.manifest() == parsed().graph.manifest()
+
+
 def test_a_conductor_is_added_and_knows_its_members_in_order():
     pipeline = parsed()
     (added,) = [stage for stage in pipeline.stages if stage.is_conductor]
@@ -54,6 +63,10 @@ def test_other_stages_stand_before_and_after_and_only_what_is_read_is_wanted():
         ([], {"talker": {"args": {"connector-extra": 3}}}, "must be a map"),
         ([], {"talker": {"args": {"devices": "1"}}}, "set the stage's `gpu`"),
         ([], {"talker": {"accepts": ["text"]}}, "first stage, 'thinker'"),
+        ([], {"talker": {"args": {"enable-return-routed-experts": True}}}, "only a first stage"),
+        ([], in_sessions("both"), "must be turn or duplex"),
+        ([OWN | {"name": "audit", "output": "none"}], in_sessions(), "would go round stage 'audit'"),
+        ([], in_sessions(thinker={"output": None}), "need both as an `output`"),
         ([conductor(), conductor(name="other")], {}, "set its `replicas`"),
         ([conductor(output="image")], {}, "has no `output`"),
         ([conductor(), OWN | {"name": "x", "inputs": ["boss"], "output": "image"}], {}, "list one of"),

@@ -94,3 +94,11 @@ def test_a_video_s_sound_is_heard_in_step_with_its_frames(client):
     later = [{"role": "assistant", "content": "A film."}, {"role": "user", "content": "And?"}]
     assert scores([*film(0.1), *later], True) != scores([*film(0.9), *later], True)
     assert scores(messages_of(HELLO), True) == scores(messages_of(HELLO), False)
+
+
+def test_each_stage_takes_the_settings_that_vllm_omnis_clients_send_it(client):
+    thinker, talker = {"stop_token_ids": [151645]}, {"detokenize": False, "stop_token_ids": [2150]}
+    listed = [thinker, talker, {"detokenize": True, "top_k": -1, "max_tokens": 65_536}]
+    assert ask(client, CASES["text"], sampling_params_list=listed) == ask(client, CASES["text"])
+    with pytest.raises(openai.APIError, match="has no token 5000"):
+        ask(client, CASES["text"], stage_params={"talker": {"stop_token_ids": [5000], "min_tokens": 9}})

@@ -79,6 +79,7 @@ def deploy(
             own.pop("enable_sleep_mode", None)  # vLLM refuses it here, where it sleeps without
             for key in _FOR_DEVICES:
                 entry.pop(key, None)
+            entry.pop("distributed_executor_backend", None)
             entry |= {"enforce_eager": True} if part.is_diffusion else ON_CPU
             if (topology.name, part.name) == ("qwen2_5_omni", "code2wav"):
                 entry["dtype"] = "float32"  # its inputs are, and the CPU has no autocast to join the two

@@ -33,14 +33,22 @@ _FOR_CLUSTERS = """\
 
 
 def write_pipeline(
-    model: str, topology: Topology, *, cpu: bool, deploy: Path | None = None, pipeline: str | None = None
+    model: str,
+    topology: Topology,
+    *,
+    cpu: bool,
+    deploy: Path | None = None,
+    pipeline: str | None = None,
+    trusted: bool = False,
 ) -> str:
     """`deploy` is a user's own deploy file, all of whose settings are kept."""
     content, defaults = topology.defaults(deploy, None if cpu else "cuda"), topology.defaults()
     name = _label(Path(model).name)
     names = [_label(part.name) for part in topology.parts]
     names = [f"{each}-stage" if each in (*RESERVED_NAMES, CONDUCTOR) else each for each in names]
-    shared = {"pipeline": pipeline} if pipeline else {}
+    shared: dict[str, Any] = {"pipeline": pipeline} if pipeline else {}
+    if trusted:
+        shared["trust-remote-code"] = True
     if content.get("session_mode") == "duplex":
         shared["session-mode"] = "duplex"
     if deploy:

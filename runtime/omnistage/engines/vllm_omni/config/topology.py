@@ -115,6 +115,7 @@ def topology_of(model: str, pipeline: str | None, trust_remote_code: bool) -> To
             raise SetupError(
                 f"vLLM-Omni has no pipeline for the model {model!r}: see docs/omni-models.md for those that "
                 "it has, or serve a plain language model with a `vllm` stage"
+                + ("" if trust_remote_code else ". One that brings its own code needs `trust-remote-code`")
             )
         topology = Topology([Part(DIFFUSION, get_diffusion_output_type(name), True)])
     if obstacle := topology.obstacle():

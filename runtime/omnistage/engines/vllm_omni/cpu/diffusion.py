@@ -4,20 +4,9 @@ from typing import Any
 
 import torch
 from vllm import _custom_ops
-from vllm_omni.diffusion.attention.backends.sdpa import SDPABackend, SDPAImpl
+from vllm_omni.diffusion.attention.backends.sdpa import SDPAImpl
 from vllm_omni.diffusion.diffusion_engine import DiffusionEngine
 from vllm_omni.diffusion.worker import diffusion_worker as upstream
-
-
-class _Attention(SDPAImpl):  # type: ignore[misc]
-    def forward(self, *arguments: Any, **options: Any) -> Any:
-        return self.forward_cuda(*arguments, **options)  # which is plain torch
-
-
-class AttentionBackend(SDPABackend):  # type: ignore[misc]
-    @staticmethod
-    def get_impl_cls() -> type:
-        return _Attention
 
 
 class _Autocast(torch.autocast):  # type: ignore[misc]
@@ -30,6 +19,11 @@ class _Autocast(torch.autocast):  # type: ignore[misc]
 class Worker(upstream.DiffusionWorker):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         DiffusionEngine.run_startup_warmup = lambda _: None  # a whole picture, which takes minutes here
+        SDPAImpl.forward = SDPAImpl.forward_cuda  # which is plain torch
         torch.autocast = _Autocast
         _custom_ops._supports_onednn = False  # its kernels know nothing of autocast
+        if "OmniVoice" in str(options["od_config"].model_class_name):
+            from vllm_omni.model_executor.models.omnivoice import omnivoice_generator
+
+            omnivoice_generator._TRITON_AVAILABLE = False  # it asks only whether the package is there
         super().__init__(*arguments, **options)

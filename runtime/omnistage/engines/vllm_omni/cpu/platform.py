@@ -24,7 +24,7 @@ class CpuOmniPlatform(OmniPlatform, CpuPlatform):  # type: ignore[misc]
 
     @classmethod
     def get_diffusion_attn_backend_cls(cls, *_: Any, **__: Any) -> str:
-        return f"{_DIFFUSION}.AttentionBackend"
+        return "vllm_omni.diffusion.attention.backends.sdpa.SDPABackend"
 
     @classmethod
     def get_diffusion_worker_cls(cls) -> str:

@@ -2,6 +2,9 @@
 
 from typing import Any, ClassVar
 
+import torch
+from torch.utils._pytree import tree_map_only
+
 # First, since it replaces CUDA's streams and events, which the runners use as they are imported.
 from vllm.v1.worker import cpu_worker
 
@@ -27,6 +30,11 @@ class AutoregressiveRunner(GPUARModelRunner, CPUModelRunner):  # type: ignore[mi
             return extract(request, list(range(len(blocks))), length, pairs, *rest)
 
         self.kv_transfer_manager._extract_kv_cache = extract_in_order
+
+    def extract_multimodal_outputs(self, computed: Any) -> Any:
+        """Some are views of the next step's inputs. On a GPU, their way to the CPU makes the copy."""
+        states, outputs = super().extract_multimodal_outputs(computed)
+        return states, tree_map_only(torch.Tensor, torch.clone, outputs)
 
 
 class GenerationRunner(GPUGenerationModelRunner, CPUModelRunner):  # type: ignore[misc]

@@ -1,12 +1,16 @@
 """vLLM-Omni's `AsyncOmni`, with proxies for stages."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
 
 from huggingface_hub import snapshot_download
 from vllm_omni.engine import omni_engine_base
+from vllm_omni.engine.duplex.contracts import duplex_session_id_from_request_id
+from vllm_omni.engine.duplex.events import error_event
+from vllm_omni.engine.messages import ErrorMessage
 from vllm_omni.engine.stage_runtime import StageRuntime
 from vllm_omni.entrypoints import omni_base
 from vllm_omni.entrypoints.async_omni import AsyncOmni
@@ -16,6 +20,8 @@ from omnistage.engines.vllm_omni.config.deploy import Deployment
 from omnistage.engines.vllm_omni.orchestrator.proxies import DiffusionProxy, Post, Proxy, TokenProxy
 from omnistage.engines.vllm_omni.request_ids import omni_request_id_in
 from omnistage.engines.vllm_omni.stage.stage_engines import START_SECONDS
+
+logger = logging.getLogger(__name__)
 
 _WEIGHTS = ["*.safetensors", "*.bin", "*.gguf", "*.pth", "*.ckpt"]
 
@@ -51,11 +57,27 @@ class ProxiedAsyncOmni(AsyncOmni):  # type: ignore[misc]
 
     def generate(self, *, request_id: str, sampling_params_list: list[Any], **options: Any) -> Any:
         tuned = self.tuners[omni_request_id_in(request_id)](sampling_params_list)
+        for proxy, params in zip(self.proxies, tuned, strict=False):
+            if isinstance(proxy, TokenProxy):
+                proxy.check_stop_tokens(params)
         return super().generate(request_id=request_id, sampling_params_list=tuned, **options)
 
 
 class ProxiedDuplexOmni(ProxiedAsyncOmni, DuplexOmni):  # type: ignore[misc]
     """It has sessions too."""
+
+    def _route_engine_message(self, message: Any) -> Any:
+        """vLLM-Omni would end a session whose request has failed, and tell nobody why."""
+        if isinstance(message, ErrorMessage) and (
+            session := duplex_session_id_from_request_id(message.request_id)
+        ):
+            logger.error("session %s failed at stage %s: %s", session, message.stage_id, message.error)
+            if handle := self._handles.get(session):
+                handle._deliver(
+                    error_event("engine_error", "the model has failed; its conductor's log says why")
+                )
+            return True
+        return super()._route_engine_message(message)
 
 
 def _fetch_all_but_weights(model: str) -> str:

@@ -13,6 +13,7 @@ from vllm_omni.engine.stage_pool import StagePool
 from vllm_omni.errors import OmniClientError
 
 from omnistage.chunks import Tensors
+from omnistage.engine import RequestError
 from omnistage.engines.vllm_omni import messages
 from omnistage.engines.vllm_omni.request_ids import omni_request_id_in
 
@@ -68,6 +69,12 @@ class TokenProxy(Proxy):
             if item.identifier.startswith("renderer"):
                 item.identifier = f"{omni_request_id}-{item.identifier}"
         self._post(self.stage_id, omni_request_id, messages.order("add", self._encoder.encode(request)))
+
+    def check_stop_tokens(self, params: Any) -> None:
+        """One past the vocabulary could end the engine. vLLM checks only the first stage's."""
+        own = {*(params.stop_token_ids or ())} - {*(self.default_sampling_params.stop_token_ids or ())}
+        if own and max(own) >= self.vllm_config.model_config.get_vocab_size():
+            raise RequestError(f"stage {self.stage_id} has no token {max(own)}", param="stop_token_ids")
 
     async def get_output_async(self) -> Any:
         return await self._outputs.get()

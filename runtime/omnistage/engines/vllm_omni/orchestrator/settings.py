@@ -45,13 +45,15 @@ class Sampling(Struct, forbid_unknown_fields=True):
     repetition_penalty: RepetitionPenalty = 1
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
+    stop_token_ids: list[Natural] = []
+    detokenize: bool = True
+    """vLLM-Omni's clients send it. The model's pipeline decides it."""
 
 
 class Writing(Sampling, forbid_unknown_fields=True):
     """For the stage that writes text."""
 
     stop: str | list[str] = ""
-    stop_token_ids: list[Natural] = []
     routed_experts_prompt_start: Natural = 0
 
 
@@ -181,4 +183,5 @@ def _checked(settings: dict[str, Any], kind: type[Struct], stage: str) -> dict[s
             raise RequestError(f"stage {stage!r}: {error}", param=name) from None
     if checked.get("width", 1) * checked.get("height", 1) > MAX_PIXELS:
         raise RequestError(f"an image has at most {MAX_PIXELS} pixels", param="size")
+    checked.pop("detokenize", None)
     return for_vllm(checked)

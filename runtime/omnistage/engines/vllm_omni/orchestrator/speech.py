@@ -12,13 +12,13 @@ from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechReques
 
 from omnistage.chunks import Chunk
 from omnistage.engine import Request, RequestError
-from omnistage.engines.sentences import sentences_in
 from omnistage.engines.vllm.chat.special_tokens import SpecialTokens
 from omnistage.engines.vllm_omni.config.deploy import Deployment
 from omnistage.engines.vllm_omni.orchestrator.frontend import Frontend
 from omnistage.engines.vllm_omni.orchestrator.results import Results
 from omnistage.engines.vllm_omni.orchestrator.runs import Runs
 from omnistage.engines.vllm_omni.orchestrator.settings import Settings
+from omnistage.sentences import sentences_in
 from omnistage.spec.base import REQUEST
 
 _WHOLE_TEXT = ("audex_tta", "minimax_music3", "omnivoice")

@@ -115,7 +115,9 @@ class StageRequest:
                 assert self._request.clock
                 self._request.clock.note_speech(float(bytes(frames[0])))
             else:
-                self._aborted.add(name := bytes(frames[0]).decode())
+                name = bytes(frames[0]).decode()
+                if self._is_held:
+                    self._aborted.add(name)
                 if name in self._unfinished:
                     await self._engine.abort([name])
                     self._finish(name)

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from omnistage.engines.sentences import LONGEST, Sentences
+from omnistage.sentences import LONGEST, Sentences
 
 PIECES = [*"ab .!?\n*_`#|[]()。,1", "Dr.", "3.14", "```", "word", " ", " ", "e.g.", "- ", "x" * 120]
 

@@ -49,10 +49,10 @@ async def sentences_in(chunks: AsyncIterable[Chunk]) -> AsyncIterator[str]:
 
 
 class Sentences:
-    def __init__(self) -> None:
+    def __init__(self, splits_first: bool = True) -> None:
         self._pending = ""
         self._starts_line = True
-        self._clauses: int | None = 0
+        self._clauses: int | None = 0 if splits_first else None
         """The characters of the first sentence that have been given. None once all have."""
 
     def feed(self, text: str) -> Iterator[str]:
