@@ -1,10 +1,13 @@
-.PHONY: test-omni bench-omni omni-catalog lock-omni
+.PHONY: test-omni bench-omni bench-overload omni-catalog lock-omni
 
 test-omni: $(ENV)  ## Tiny vLLM-Omni models, beyond what CI has time for
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -q tests/engines/vllm_omni e2e/test_omni.py -m long
 
 bench-omni: $(ENV)  ## Time to first audio on a tiny Qwen3-Omni, against vLLM-Omni's own server
 	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.models.omni
+
+bench-overload: $(ENV)  ## Gaps in speech at twice the load, from a `python` stage and a tiny Qwen3-TTS
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.models.overload
 
 omni-catalog: $(ENV)  ## Write docs/omni-models.md and examples/omni/ from vLLM-Omni's registry
 	$(BIN)/python scripts/omni_catalog.py

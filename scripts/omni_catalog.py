@@ -31,6 +31,8 @@ RUN = {
     "qwen3_omni_moe": "e2e/test_omni.py",
     "qwen3_tts": "tests/engines/vllm_omni/test_other_models.py",
     "bagel": "tests/engines/vllm_omni/test_other_models.py",
+    "minicpmo_4_5": "tests/engines/vllm_omni/test_minicpm.py",
+    "omnivoice": "tests/engines/vllm_omni/test_diffusion_models.py",
     "qwen2_5_omni": "tests/engines/vllm_omni/test_other_models.py",
 }
 RAN, RENDERED, REFUSED = "run end to end", "rendered and validated", "not supported"
@@ -43,6 +45,7 @@ vLLM-Omni {version} has {total} pipelines. [omni.md](omni.md) says how to serve 
 real weights, or on a GPU.**
 
 - **{RAN}** ({ran}): a tiny checkpoint with random weights has answered through the gateway, on the CPU.
+  MiniCPM-o's has a processor of our own, for a session's audio alone, and a stand-in for its vocoder.
 - **{RENDERED}** ({rendered}): `omnistage init` writes a valid pipeline for it, and the operator renders
   that. No answer has come from it here.
 - **{REFUSED}** ({refused}): `omnistage init` and the workers refuse it, for the reason given.

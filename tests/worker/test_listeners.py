@@ -40,7 +40,7 @@ class Overloaded:
 @pytest.mark.parametrize("kind", COSTS)
 def test_the_limit_settles_where_a_listener_is_just_kept_ahead(kind):
     cost, expected = COSTS[kind]
-    admitted = Overloaded().run(cost, 400)
+    admitted = Overloaded().run(cost, 1000)
     assert admitted[0] == 1
     assert admitted[-1] == pytest.approx(expected, rel=0.1)
     if cost(1) < 0.5:
@@ -49,8 +49,17 @@ def test_the_limit_settles_where_a_listener_is_just_kept_ahead(kind):
 
 def test_a_bad_moment_does_not_hold_for_good():
     replica = Overloaded()
-    assert replica.run(lambda n: 0.1 if n == 1 else 50, 20)[-1] == 1
-    assert replica.run(lambda n: 0.1 * n, 2000)[-1] == 6
+    assert replica.run(lambda n: 0.5 if n == 1 else 50, 30)[-1] == 1
+    assert replica.run(lambda n: 0.45 + 0.05 * n, 2000)[-1] == 6
+
+
+@pytest.mark.parametrize(
+    "kind", ["takes turns at 10 times real time", "is paced in real time", "can never keep ahead"]
+)
+def test_it_settles_too_if_its_trial_showed_nothing(kind):
+    (cost, expected), replica = COSTS[kind], Overloaded()
+    replica.time += TRIAL_SECONDS
+    assert replica.run(cost, 400)[-1] == expected
 
 
 def test_there_is_no_limit_without_a_listener_or_after_a_trial_that_showed_nothing():

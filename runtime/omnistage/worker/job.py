@@ -102,6 +102,11 @@ class Job:
             skip_input=lambda stage, offset: inbox.feeds[stage].reader.skip_to(offset),
         )
 
+    @property
+    def is_resting_session(self) -> bool:
+        """It keeps others from its slot, so it is queue depth though nothing is computed."""
+        return "session" in self._hints and self.running and not self._clock.computing
+
     def start(self) -> None:
         self.link.send(Accepted(self.stream, self._recovery()))
         self._clock.run(True)

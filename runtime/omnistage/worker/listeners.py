@@ -9,11 +9,11 @@ _HEADROOM = 0.6
 """A second of speech may take this long."""
 _HOPELESS = 0.9
 """One that needs this long for a lone listener speaks in real time on purpose, or can never keep ahead."""
-_EVIDENCE_SECONDS = 0.5
-_MEMORY_SECONDS = 30
+_LAGGING = 1.2
+_EVIDENCE_SECONDS, _SURE_SECONDS, _MEMORY_SECONDS = 0.5, 8, 30
 """Of speech."""
-TRIAL_SECONDS = 2
-"""For so long a new replica speaks to one listener alone, unless it has learnt its pace before."""
+TRIAL_SECONDS = 10
+"""A new replica speaks to one listener alone until it knows its pace, or that one leaves, or for so long."""
 _RETRY_SECONDS = 300
 
 
@@ -48,9 +48,11 @@ class Listeners:
         self.count = 0
         self._now = now
         self._alone, self._together = _Cost(), _Cost()
-        self._most_at_once = 1.0
+        self._reach = 0.0
+        """The most that a measured load has left room for, had the next ones to take turns, and one more."""
         self._trial_ends: float | None = None
         self._together_at = -inf
+        self._has_lagged = False
 
     def join(self) -> bool:
         """Returns whether the trial begins."""
@@ -61,36 +63,47 @@ class Listeners:
 
     def leave(self) -> None:
         self.count -= 1
+        self._trial_ends = -inf
 
     def note(self, spoken: float, computed: float, at_once: float) -> None:
         """A piece of speech after a request's first, the time spent on it, and how many were computed."""
         if at_once < 1.5:
             self._alone.add(spoken, computed / max(at_once, 1), 1)
             if self._now() > self._together_at + _RETRY_SECONDS:  # or one bad moment would hold for good
-                self._together, self._most_at_once = _Cost(), 1
+                self._together, self._reach = _Cost(), 0
         else:
             self._together.add(spoken, computed, at_once)
-            self._most_at_once, self._together_at = max(self._most_at_once, at_once), self._now()
+            self._together_at = self._now()
+            self._reach = max(self._reach, 1 + self._together.at_once * _HOPELESS / self._together.seconds)
+            self._has_lagged |= self._together.seconds > _LAGGING
 
     @property
     def limit(self) -> float:
         """There is none while nobody listens: whole answers have no gaps."""
         if not self.count:
             return inf
-        if self._alone.spoken < _EVIDENCE_SECONDS:
-            return 1 if self._trial_ends and self._now() < self._trial_ends else inf
+        if self._alone.spoken < _EVIDENCE_SECONDS and self._now() < (self._trial_ends or -inf):
+            return 1
         return self.learnt_limit
 
     @property
     def learnt_limit(self) -> float:
-        if self._trial_ends is None or self._alone.spoken < _EVIDENCE_SECONDS:
+        if self._trial_ends is None:
             return inf
+        together = self._together
+        if self._alone.spoken < _EVIDENCE_SECONDS:  # it has never had a quiet moment
+            return (
+                _HEADROOM * together.at_once / together.seconds
+                if self._has_lagged and together.spoken
+                else inf
+            )
         if not 0 < (alone := self._alone.seconds) < _HOPELESS:
             return inf
         allowed = _HEADROOM if alone < _HEADROOM / 2 else max(_HEADROOM, (1 + alone) / 2)
-        in_turns = allowed / alone
-        if self._together.spoken < _EVIDENCE_SECONDS:
-            return max(in_turns, 2)  # only a second listener shows whether they take turns
-        each = (self._together.seconds - alone) / (self._together.at_once - 1)
+        # Only a second listener shows whether they take turns.
+        least = max(allowed / alone, 2 if together.spoken < _SURE_SECONDS else 1)
+        if not together.spoken:
+            return least
+        each = (together.seconds - alone) / (together.at_once - 1)
         by_the_line = 1 + (allowed - alone) / each if each > 0 else inf
-        return min(by_the_line, max(in_turns, 2 * self._most_at_once))
+        return max(least, min(by_the_line, self._reach))

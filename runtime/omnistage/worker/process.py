@@ -160,9 +160,10 @@ class Worker:
 
     def _load(self) -> tuple[int, dict[str, Any]]:
         service = self._service
+        resting = sum(job.is_resting_session for job in list(service.jobs.values())) if service else 0
         load = self._status() | {
             "stage": self._stage.name,
-            "computing": round(self._compute_load.computing.average(), 3),
+            "computing": round(self._compute_load.computing.average() + resting, 3),
             "capacity": service.steady_capacity if service else 0,
             "busy": service.busy if service else 0,
             "streams": len(service.jobs) if service else 0,

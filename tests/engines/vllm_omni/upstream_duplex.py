@@ -8,6 +8,7 @@ import io
 import json
 import sys
 from base64 import b64encode
+from itertools import pairwise
 from pathlib import Path
 
 import soundfile
@@ -34,9 +35,12 @@ def settings():
 
 
 def seconds(count=4):
-    """Events with a second of speech each, after each of which the tiny model says some more."""
+    """Events with a second of speech each, after each of which the tiny model says some more.
+
+    A little is always left over, or vLLM-Omni would put in silence whenever the next is late.
+    """
     pcm = speech(16_000) * count
-    pieces = (pcm[32_000 * place :][:32_000] for place in range(count))
+    pieces = (pcm[start:end] for start, end in pairwise([0, *range(35_200, 35_200 * count, 32_000)]))
     return [{"type": "input_audio_buffer.append", "audio": b64encode(piece).decode()} for piece in pieces]
 
 
