@@ -57,7 +57,7 @@ async def _listen(url: str, count: int, pause: float) -> tuple[int, float]:
 def measure(name: str, stages: list[dict[str, Any]], folder: Path) -> None:
     head = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniPipeline", "metadata": {"name": "tiny"}}
     pause = 0.0
-    for fields, title in (({"maxConcurrency": 32}, "maxConcurrency: 32"), ({}, "unset")):
+    for fields, title in (({"maxConcurrency": 64}, "maxConcurrency: 64"), ({}, "unset")):
         spec = {
             "stages": [deepcopy(stage) | fields for stage in stages],
             "gateway": {"queueTimeoutSeconds": 280},
@@ -66,7 +66,7 @@ def measure(name: str, stages: list[dict[str, Any]], folder: Path) -> None:
         with up(file, 900) as running:
             if not pause:
                 uvloop.run(_listen(running.url, 2, 0))
-                pause = uvloop.run(_listen(running.url, 32, 0))[1] / 32 / 2
+                pause = uvloop.run(_listen(running.url, 64, 0))[1] / 64 / 2
             gaps, seconds = uvloop.run(_listen(running.url, LISTENERS, pause))
         print(f"| {name} | {title} | {gaps} of {LISTENERS} | {seconds:.0f} s |", flush=True)
 
@@ -83,7 +83,7 @@ def main(folder: Path) -> None:
     # A first chunk of one frame is over before the second can come, whatever the load.
     even_chunks = {"initial_codec_chunk_frames": 8, "codec_chunk_frames": 8}
     for stage in stages:
-        stage["vllmOmni"]["args"] |= {"max-num-seqs": 32, "connector-extra": even_chunks}
+        stage["vllmOmni"]["args"] |= {"max-num-seqs": 64, "connector-extra": even_chunks}
     measure("Qwen3-TTS", stages, folder)
 
 

@@ -6,7 +6,7 @@ from math import inf
 import pytest
 import yaml
 
-from omnistage.worker.listeners import TRIAL_SECONDS, Listeners
+from omnistage.worker.listeners import LINGER_SECONDS, TRIAL_SECONDS, Listeners
 from tests.running import up
 
 COSTS = {
@@ -70,6 +70,8 @@ def test_there_is_no_limit_without_a_listener_or_after_a_trial_that_showed_nothi
     replica.listeners.note(0.5, 0.05, 1)
     assert replica.listeners.limit == pytest.approx(6)
     replica.listeners.leave()
+    assert replica.listeners.limit == pytest.approx(6)
+    replica.time += LINGER_SECONDS
     assert (replica.listeners.limit, replica.listeners.learnt_limit) == (inf, pytest.approx(6))
 
 
@@ -94,6 +96,7 @@ class Speaker(Engine):
                 async with self.lock:
                     await asyncio.sleep(0.05)
                 yield Audio(np.full(6000, self.count / 256, np.float32), 24_000)
+                yield Audio([], 24_000)
         finally:
             self.count -= 1
 '''

@@ -140,6 +140,10 @@ class Pipeline:
                 ask.chunks.clear()
             yield readings
 
+    def slots_for(self, plan: Plan) -> int:
+        pools = [self.router.pools[step.node.name] for step in plan]
+        return min(sum(replica.capacity for replica in pool.replicas.values()) for pool in pools)
+
     def _check(self, asks: Sequence[PipelineRequest]) -> None:
         ask = asks[0]
         for name in ask.stage_params.keys() - self._stages:
@@ -147,12 +151,10 @@ class Pipeline:
         if len(ask.sampling_params_list) > len(self._in_order):
             message = f"it has more entries than there are stages: {', '.join(self._in_order)}"
             raise invalid("sampling_params_list", message)
-        if len(asks) > 1:  # what an idle gateway would refuse too is not told to try again later
-            pools = [self.router.pools[step.node.name] for step in ask.plan]
-            slots = min(sum(replica.capacity for replica in pool.replicas.values()) for pool in pools)
-            if len(asks) > (most := slots + self.router.bounds.queued_requests):
-                message = f"the stages and their queues have room for {most} choices"
-                raise invalid("n", message, "invalid_value")
+        # What an idle gateway would refuse too is not told to try again later.
+        queued = self.router.bounds.queued_requests
+        if len(asks) > 1 and len(asks) > (most := self.slots_for(ask.plan) + queued):
+            raise invalid("n", f"the stages and their queues have room for {most} choices", "invalid_value")
 
     async def _spec(self, ask: PipelineRequest, claim: Claim) -> RunSpec:
         if sum([len(chunk.text) for chunk in ask.chunks if isinstance(chunk, Text)]) > MAX_PROMPT_CHARACTERS:

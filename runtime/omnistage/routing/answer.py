@@ -8,7 +8,7 @@ from omnistage.routing.placement import Placement, State
 from omnistage.routing.plan import CLIENT_KINDS
 from omnistage.routing.run_state import RunState
 from omnistage.spec.base import GATEWAY, REQUEST, SINK_OUTPUTS
-from omnistage.transport.codec import AUDIO, TEXT
+from omnistage.transport.codec import AUDIO, DATA, TEXT
 from omnistage.transport.messages import ALL_KINDS, End, Record
 from omnistage.transport.reader import KEEP_BYTES, Reader
 
@@ -160,7 +160,8 @@ class Answer:
                 found.append((output, history.unread))
             else:
                 for each in placement.step.outputs:
-                    if records := [record for record in history.unread if record.kind & CLIENT_KINDS[each]]:
+                    kinds = CLIENT_KINDS[each] | (DATA if each == "text" else 0)  # see `showing_prompt`
+                    if records := [record for record in history.unread if record.kind & kinds]:
                         found.append((each, records))
             history.unread, history.exposed = [], True
         return found

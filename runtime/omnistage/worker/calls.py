@@ -66,6 +66,8 @@ class Calls:
         self._counts: Counter[str] = Counter()
         self.work: dict[str, float] = {}
         self.closed = False
+        self.is_heard = False
+        """The caller has begun to speak, so its further calls go before those of newcomers."""
 
     def __call__(
         self,
@@ -119,6 +121,7 @@ class Calls:
                 )
             except Failure as failure:
                 raise as_engine_error(failure) from None
+            run.spec.priority = -self.is_heard
             return Call(self, run, upstream, given, is_shared=kinds is not None)
 
         async def start_on_the_loop() -> Call:

@@ -70,7 +70,7 @@ class Clock:
 
     def note_speech(self, seconds: float) -> None:
         """The first piece is not passed on: its time is the prompt's too, and nobody hears that as a gap."""
-        if self.on_speech:
+        if self.on_speech and seconds > 0:
             shared = self._compute_load.computing.area - self._area_since if self.computing else 0
             last, self._at_last_speech = self._at_last_speech, (self.seconds_so_far(), self._shared + shared)
             if last and (computed := self._at_last_speech[0] - last[0]) > 0:

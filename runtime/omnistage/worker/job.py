@@ -281,6 +281,8 @@ class Job:
         if record.kind == AUDIO:
             self._playback.add(seconds := seconds_of(record), monotonic())
             self._clock.note_speech(seconds)
+            if self._calls:
+                self._calls.is_heard = "listener" in self._hints
         if not record.kind & self._kinds:
             few_words = not record.buffers and record.size <= _FIRST_BYTES
             first = record if few_words and not self._kinds and self.log.replayable else None

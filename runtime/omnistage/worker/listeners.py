@@ -15,6 +15,8 @@ _EVIDENCE_SECONDS, _SURE_SECONDS, _MEMORY_SECONDS = 0.5, 8, 30
 TRIAL_SECONDS = 10
 """A new replica speaks to one listener alone until it knows its pace, or that one leaves, or for so long."""
 _RETRY_SECONDS = 300
+LINGER_SECONDS = 1
+"""The limit outlasts the last listener, or all who wait would be let in together."""
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Listeners:
         self._reach = 0.0
         """The most that a measured load has left room for, had the next ones to take turns, and one more."""
         self._trial_ends: float | None = None
-        self._together_at = -inf
+        self._together_at = self._left_at = -inf
         self._has_lagged = False
 
     def join(self) -> bool:
@@ -63,7 +65,7 @@ class Listeners:
 
     def leave(self) -> None:
         self.count -= 1
-        self._trial_ends = -inf
+        self._trial_ends, self._left_at = -inf, self._now()
 
     def note(self, spoken: float, computed: float, at_once: float) -> None:
         """A piece of speech after a request's first, the time spent on it, and how many were computed."""
@@ -80,7 +82,7 @@ class Listeners:
     @property
     def limit(self) -> float:
         """There is none while nobody listens: whole answers have no gaps."""
-        if not self.count:
+        if not self.count and self._now() >= self._left_at + LINGER_SECONDS:
             return inf
         if self._alone.spoken < _EVIDENCE_SECONDS and self._now() < (self._trial_ends or -inf):
             return 1

@@ -47,7 +47,7 @@ from omnistage.worker.compute_load import ComputeLoad
 from omnistage.worker.holds import Holds
 from omnistage.worker.idle_sleep import IdleSleep
 from omnistage.worker.job import Job
-from omnistage.worker.listeners import TRIAL_SECONDS, Listeners
+from omnistage.worker.listeners import LINGER_SECONDS, TRIAL_SECONDS, Listeners
 
 logger = logging.getLogger(__name__)
 
@@ -185,6 +185,7 @@ class Service:
         self.busy -= 1
         if job.has_listener:
             self._listeners.leave()
+            self._loop.call_later(LINGER_SECONDS + 0.01, self._tell_soon)
         self.changes.stir()
         if not job.released:
             self._running_for[job.link] -= 1

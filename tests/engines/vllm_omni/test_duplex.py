@@ -69,12 +69,16 @@ async def test_bad_events_are_named_and_the_session_goes_on(running):
     async with opened(running) as session:
         for type_, fields, code in [
             ("nonsense", {}, "unknown_event"),
+            ([], {}, "bad_event"),
             ("session.resume", {}, "unsupported_session_resume"),
             ("session.update", {"session": {"extra_body": {"tts_ref_audio": "a.wav"}}}, "url_not_allowed"),
         ]:
             await session.send(type_, event_id="mine", **fields)
             error = (await session.until("error"))["error"]
             assert (error["code"], error["event_id"]) == (code, "mine")
+        for _ in range(2):
+            await session.send("session.heartbeat", padding="a" * (17 << 20))
+        assert (await session.until("error"))["error"]["code"] == "conversation_full"
         await session.ask("<|audio_pad|><|im_end|>")
         assert all(await session.answer())
 

@@ -87,6 +87,13 @@ def test_a_request_skips_the_start_of_its_prompt_and_each_choice_has_its_own(cli
         assert (experts_in(choice) == whole[9:]).mean() > 0.9
 
 
+@pytest.mark.parametrize("client", ["vllmOmni"], indirect=True)
+def test_they_come_with_speech_too(client):
+    speech = {"modalities": ["text", "audio"], "audio": {"voice": "ethan", "format": "wav"}}
+    reply = chat(client, **speech)
+    assert len(experts_in(reply.choices[0])) == reply.usage.total_tokens - 1
+
+
 def test_they_come_after_a_stop_string_too(client):
     choice = chat(client).choices[0]
     reply = chat(client, stop=choice.logprobs.content[5].token)

@@ -9,6 +9,7 @@ from websockets.sync.client import connect
 from tests.gateway.conftest import KEY
 from tests.gateway.openai.test_vllm_omni_clients import frames_in
 from tests.gateway.stages import SAMPLES_A_WORD
+from tests.running import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -98,10 +99,25 @@ def test_it_needs_a_key_and_a_pipeline_in_turns_has_no_duplex_sessions(guarded, 
 
 
 def test_each_item_of_a_batch_has_its_own_result_and_the_batchs_defaults(guarded):
-    items = [{"input": "One", "voice": "ethan"}, {"input": "Two"}]
+    items = [{"input": "One", "speaker": "ethan"}, {"input": "Two"}]
     reply = guarded.http.post("/v1/audio/speech/batch", json={"items": items, "voice": "broken"}).json()
     assert (reply["total"], reply["succeeded"], reply["failed"]) == (2, 1, 1)
     good, bad = reply["results"]
     assert (frames_in(good["audio_data"]), good["media_type"]) == (SAMPLES_A_WORD, "audio/wav")
     assert (bad["index"], bad["status"], "stage 'speak'" in bad["error"]) == (1, "error", True)
     assert guarded.http.post("/v1/audio/speech/batch", json={"items": items * 17}).status_code == 400
+
+
+def test_its_speech_counts_for_its_key(guarded):
+    (file := guarded.keys / "named").write_text('{"key": "sk-named", "name": "reader"}')
+    headers = {"Authorization": "Bearer sk-named"}
+    try:
+        wait_for(lambda: guarded.http.get("/v1/models", headers=headers).is_success)
+        with connect(address(guarded), additional_headers=headers) as socket:
+            (stream := Stream(socket)).send("session.config")
+            stream.send("input.text", text="Hi")
+            stream.send("input.done")
+            stream.until("session.done")
+    finally:
+        file.unlink()
+    assert 'omnistage_key_tokens_total{key="reader"' in guarded.http.get("/metrics").text

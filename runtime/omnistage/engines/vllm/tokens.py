@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import cache
 from typing import Any
 
 from vllm.engine.protocol import EngineClient
@@ -11,6 +12,18 @@ from vllm.sampling_params import SamplingParams
 
 from omnistage.engines.vllm.faults import blaming
 from omnistage.engines.vllm.settings import CHAT
+
+
+@cache
+def keep_routed_experts() -> None:
+    """They come with the last step, and vLLM drops them where it joins that to others for a slow reader."""
+    add = RequestOutput.add
+
+    def add_with_experts(joined: RequestOutput, following: RequestOutput, aggregate: bool) -> None:
+        add(joined, following, aggregate)
+        joined.outputs[0].routed_experts = following.outputs[0].routed_experts
+
+    RequestOutput.add = add_with_experts
 
 
 async def stream_tokens(

@@ -66,7 +66,7 @@ class SpeechSettings(ForStages, kw_only=True):
     guidance_scale: Guidance | None = None
 
     def __post_init__(self) -> None:
-        self.instructions = self.instructions or None
+        self.instructions, self.voice = self.instructions or None, self.voice or self.speaker
         if self.response_format == "opus" and self.sample_rate not in (None, *_OPUS_RATES):
             raise invalid("sample_rate", f"opus has one of {', '.join(map(str, _OPUS_RATES))}")
 
@@ -116,7 +116,7 @@ async def speech_request(
     pipeline.model_named(body.model)
     plan = pipeline.plan_route("speech", TEXT)
     settings = body.given(*_FOR_THE_STAGE)
-    voice = await request.app[VOICES].settings_for(voice_name(body.voice or body.speaker), claim)
+    voice = await request.app[VOICES].settings_for(voice_name(body.voice), claim)
     if body.ref_audio is not None:
         settings["ref_audio"] = await _reference(request, body.ref_audio, claim)
     if body.ref_audio or body.speaker_embedding:  # an uploaded voice's transcript is not this one's

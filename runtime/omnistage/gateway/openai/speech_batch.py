@@ -16,6 +16,7 @@ from omnistage.gateway.server.errors import unsupported
 from omnistage.gateway.server.replies import answer_reply
 from omnistage.gateway.server.tasks import all_of
 from omnistage.routing.failure import Failure
+from omnistage.transport.codec import TEXT
 
 
 class SpeechBatchBody(SpeechSettings, kw_only=True):
@@ -49,7 +50,9 @@ async def speech_batch(request: web.Request) -> web.StreamResponse:
         sound = {"audio_data": await in_base64(file), "media_type": CONTENT_TYPES[format_]}
         return {"index": index, "status": "success"} | sound
 
-    results = await all_of([result(index, item) for index, item in enumerate(batch.items)])
+    # No more than the stages take, or the last items would run out of time in their queues.
+    at_once = max(1, pipeline.slots_for(pipeline.plan_route("speech", TEXT)))
+    results = await all_of([result(index, item) for index, item in enumerate(batch.items)], at_once)
     failed = sum("error" in each for each in results)
     counts = {"total": len(results), "succeeded": len(results) - failed, "failed": failed}
     return answer_reply({"id": f"speech-batch-{request[REQUEST_ID]}", "results": results} | counts)

@@ -37,6 +37,7 @@ REFUSED = {
             truncation_side use_activation""",
         "TokenizeBody": "chat_template media_io_kwargs mm_processor_kwargs",
         "SpeechBody": "ambient_sound duration_seconds ref_audio_2 word_timestamps",
+        **dict.fromkeys(("SpeechBatchBody", "SpeechConfig"), "ambient_sound duration_seconds ref_audio_2"),
         "ImageBody": """bot_task complexity extra_params flow_shift frame_count frame_duration_ms
             generator_device layers lora partial_images return_stage_metrics style svg system_prompt
             use_system_prompt vae_use_slicing vae_use_tiling""",

@@ -1,7 +1,7 @@
 """A realtime connection's life: admit it, carry its events, and close it for a stated reason."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 from time import monotonic
 from typing import Any, Literal
 
@@ -67,15 +67,17 @@ async def connect(request: web.Request) -> web.StreamResponse:
             429, f"this gateway has {MAX_CONNECTIONS} connections already", code="too_many_connections"
         )
     sending = outbox.Outbox(request[CLAIM], request.path == SPEECH_STREAM)
-    session = _new_session(request, preset, sending)
-    connections.add(session)
+    connections.add(sending)
     try:
-        with request.app[KEYS].using(request[KEY]):
+        # First, since the session's tasks take from it whose requests they make.
+        with (
+            request.app[KEYS].using(request[KEY]),
+            closing(_new_session(request, preset, sending)) as session,
+        ):
             await socket.prepare(request)
             await _Connection(request, socket, session).serve()
     finally:
-        connections.discard(session)
-        session.close()
+        connections.discard(sending)
         sending.close()
     return socket
 

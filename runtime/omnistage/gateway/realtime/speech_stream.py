@@ -23,7 +23,7 @@ _FRAME_BYTES = 512 << 10
 """The `websockets` package refuses a message of over 1 MiB."""
 
 
-class Config(SpeechSettings, kw_only=True):
+class SpeechConfig(SpeechSettings, kw_only=True):
     type: str
     stream_audio: bool = False
     split_granularity: Literal["none", "sentence", "clause"] = "none"
@@ -35,7 +35,8 @@ class SpeechStream:
         request.app[PIPELINE].plan_route("speech", TEXT)
         self.outbox, self._request = outbox, request
         self.goodbye: Goodbye | None = None
-        self._config: Config | None = None
+        self._config: SpeechConfig | None = None
+        self._config_size = 0
         self._sentences: Sentences | None = None
         """There while an utterance is open."""
         self._whole = ""
@@ -52,11 +53,7 @@ class SpeechStream:
 
     @property
     def size(self) -> int:
-        return (
-            64 * self._characters
-            + 4 * len(self._whole)
-            + len((self._config and self._config.ref_audio) or "")
-        )
+        return 64 * self._characters + 4 * len(self._whole) + self._config_size
 
     def close(self) -> None:
         self._speaking.cancel()
@@ -64,7 +61,7 @@ class SpeechStream:
     async def handle(self, fields: dict[str, Any], claim: Claim) -> None:
         type_, text = fields.get("type"), fields.get("text", "")
         if type_ == "session.config":
-            self._configure(parse_body(self._request, fields, Config))
+            self._configure(parse_body(self._request, fields, SpeechConfig), claim.size)
         elif type_ == "session.close":
             self._is_closing = True
             self._has_work.set()
@@ -77,7 +74,7 @@ class SpeechStream:
         else:
             await self._write(self._config, text, type_ == "input.done")
 
-    def _configure(self, config: Config) -> None:
+    def _configure(self, config: SpeechConfig, size: int) -> None:
         self._request.app[PIPELINE].model_named(config.model)
         if not self.between_turns:
             raise invalid("type", "an utterance is under way: send input.done, and wait for session.done")
@@ -85,9 +82,9 @@ class SpeechStream:
             raise unsupported("word_timestamps", "stages give no word times")
         if config.stream_audio and config.response_format != "pcm":
             raise invalid("stream_audio", "it needs the response_format pcm")
-        self._config = config
+        self._config, self._config_size = config, size
 
-    async def _write(self, config: Config, text: str, is_last: bool) -> None:
+    async def _write(self, config: SpeechConfig, text: str, is_last: bool) -> None:
         self._sentences = sentences = self._sentences or Sentences(config.split_granularity == "clause")
         if config.split_granularity == "none":
             self._whole += text
@@ -130,6 +127,7 @@ class SpeechStream:
         try:
             with request[CLAIM].part() as claim:
                 ask = await speech_request(request, config, text, id_, streamed, claim)
+                ask.priority = -bool(place["sentence_index"])  # its listener has begun
                 async with request.app[PIPELINE].run(ask, claim) as run:
                     async for (part,) in encoded(run, encoder, claim):
                         sent += len(part)

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
-from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.sampling_params import SamplingParams
 
 from omnistage.chunks import Chunk, Data
 from omnistage.engine import Request, RequestError, Usage
@@ -20,7 +20,7 @@ from omnistage.engines.vllm.disaggregation.transfer_config import TransferConfig
 from omnistage.engines.vllm.faults import blaming
 from omnistage.engines.vllm.settings import CHAT, grammar_setting
 from omnistage.engines.vllm.steps import Step, logprob_items, routed_experts
-from omnistage.engines.vllm.tokens import stream_tokens
+from omnistage.engines.vllm.tokens import keep_routed_experts, stream_tokens
 from omnistage.engines.vllm.warm_up import warm_up
 from omnistage.sampling import EXPERTS_START
 
@@ -32,6 +32,8 @@ class Chat:
         self._client, self._transfer_config = client, transfer_config
         self._prompts = prompts
         self._model = model = client.model_config
+        if model.enable_return_routed_experts:
+            keep_routed_experts()
         self._tokenizer = client.renderer.get_tokenizer()
         self._parsers = Parsers(flags.tool_call_parser, flags.reasoning_parser, model, self._tokenizer)
         self._generation_config = model.try_get_generation_config()
@@ -134,9 +136,7 @@ class Chat:
                 context, wanted["max_tokens"], len(prompt.ids), self._defaults, self._ceiling
             )
             sampling = prompt.chat.to_sampling_params(most, self._defaults)
-        if EXPERTS_START in prompt.settings:  # vLLM drops them where it joins two steps for a slow reader
-            sampling.routed_experts_prompt_start = prompt.settings[EXPERTS_START]
-            sampling.output_kind = RequestOutputKind.FINAL_ONLY
+        sampling.routed_experts_prompt_start = prompt.settings.get(EXPERTS_START, 0)
         sampling.detokenize = prompt.settings.get("detokenize", True)
         if sampling.stop and not sampling.detokenize:
             raise RequestError("stop strings need `detokenize`", param="stop")

@@ -121,6 +121,8 @@ class StageRequest:
                 if name in self._unfinished:
                     await self._engine.abort([name])
                     self._finish(name)
+                elif self._is_held:
+                    self._finish(name)
         self._is_held = False
         self._owed.clear()  # the next stage has ended. A thinker may still have text to write.
         self._end_if_done()
