@@ -33,6 +33,7 @@ RUN = {
     "bagel": "tests/engines/vllm_omni/test_other_models.py",
     "minicpmo_4_5": "tests/engines/vllm_omni/test_minicpm.py",
     "omnivoice": "tests/engines/vllm_omni/test_diffusion_models.py",
+    "personaplex": "tests/engines/vllm_omni/test_personaplex.py",
     "qwen2_5_omni": "tests/engines/vllm_omni/test_other_models.py",
 }
 RAN, RENDERED, REFUSED = "run end to end", "rendered and validated", "not supported"

@@ -20,6 +20,7 @@ find_spec("vllm_omni")  # in .venv, this brings torchvision into sight, which th
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from safetensors.torch import save_file  # noqa: E402
+from sentencepiece import SentencePieceTrainer  # noqa: E402
 from tokenizers.pre_tokenizers import ByteLevel  # noqa: E402
 
 WIDTH = 64
@@ -72,6 +73,15 @@ CODEC = {
     "codec_think_bos_id": 2156,
     "codec_think_eos_id": 2157,
 }
+MIMI_NAMES = {
+    r"^(en|de)coder\.layers": r"\1coder.model",
+    r"^downsample\.conv": "downsample.conv.conv.conv",
+    r"^upsample\.conv": "upsample.convtr.convtr.convtr",
+    "semantic_residual_vector_quantizer": "rvq_first",
+    "acoustic_residual_vector_quantizer": "rvq_rest",
+    "codebook.embed_sum": "_codebook.embedding_sum",
+}
+"""Where Moshi's differ from transformers', and vLLM-Omni minds."""
 TEMPLATE = """\
 {%- if tools %}{{ '<|im_start|>system\n' + tools | tojson + '<|im_end|>\n' }}{% endif %}
 {%- for message in messages %}{{ '<|im_start|>' + message.role.replace('tool', 'user') + '\n' }}
@@ -383,6 +393,68 @@ def minicpm_o(folder: str) -> None:
     tokenizer(size, QWEN3_MEDIA | marks).save_pretrained(folder)
 
 
+def personaplex(folder: str) -> None:
+    """In Moshi's layout. Only its codec, Mimi, has the real size, which vLLM-Omni has in its code."""
+    Path(folder, "voices").mkdir(parents=True, exist_ok=True)
+    for voice in ("NATF2", "NATM1"):
+        torch.save({"embeddings": torch.randn(5, 1, 1, WIDTH)}, f"{folder}/voices/{voice}.pt")
+    words, codes, steps = 320, 2048, 16
+    with Path(folder, "tokenizer_spm_32k_3.model").open("wb") as file:
+        sentences = iter((__doc__ or "").splitlines())
+        options = {"model_type": "bpe", "byte_fallback": True, "pad_id": 3, "minloglevel": 2}
+        SentencePieceTrainer.train(
+            sentence_iterator=sentences, model_writer=file, vocab_size=words, **options
+        )
+    tables = {"text_emb": words + 1, "depformer_text_emb": words + 1}
+    tables |= {f"{name}.{step}": codes + 1 for name in ("emb", "depformer_emb") for step in range(steps)}
+    weights = {f"{name}.weight": torch.randn(rows, WIDTH) for name, rows in tables.items()}
+    weights["out_norm.alpha"] = torch.ones(1, 1, WIDTH)
+    sizes = {"text_linear": (words, WIDTH)}
+    for step in range(steps):
+        sizes |= {f"depformer_in.{step}": (WIDTH, WIDTH), f"linears.{step}": (codes, WIDTH)}
+    gates = {"transformer": ["gating"], "depformer": [f"gating.{step}" for step in range(steps)]}
+    for (stack, own), number in product(gates.items(), range(2)):
+        layer, rows = f"{stack}.layers.{number}", len(own) * WIDTH
+        weights |= {f"{layer}.norm{each}.alpha": torch.ones(1, 1, WIDTH) for each in (1, 2)}
+        weights[f"{layer}.self_attn.in_proj_weight"] = torch.randn(3 * rows, WIDTH) / WIDTH**0.5
+        sizes[f"{layer}.self_attn.out_proj"] = rows, WIDTH
+        for gate in own:
+            sizes[f"{layer}.{gate}.linear_in"] = 4 * WIDTH, WIDTH
+            sizes[f"{layer}.{gate}.linear_out"] = WIDTH, 2 * WIDTH
+    for name, size in sizes.items():
+        weights |= linear(name, *size, bias=False)
+    config = {
+        "model_type": "personaplex",
+        "dtype": "bfloat16",
+        "text_vocab_size": words,
+        "text_embedding_rows": words + 1,
+        "temporal_config": LAYERS | {"vocab_size": words},
+        "depformer_config": LAYERS,
+    }
+    save(folder, weights, config=config)
+    save_file(mimi(), f"{folder}/tokenizer-e351c8d8-checkpoint125.safetensors")
+
+
+def mimi() -> dict[str, Any]:
+    weights = {}
+    model = enliven(transformers.MimiModel(transformers.MimiConfig()))
+    for name, weight in model.state_dict().items():
+        if "_transformer" not in name:
+            for pattern, moshis in MIMI_NAMES.items():
+                name = re.sub(pattern, moshis, name)
+            weights[name] = torch.randn_like(weight) if name.endswith("embedding_sum") else weight
+    for side, number in product(("encoder", "decoder"), range(8)):
+        layer, width = f"{side}_transformer.transformer.layers.{number}", 512
+        weights[f"{layer}.self_attn.in_proj_weight"] = torch.randn(3 * width, width) / width**0.5
+        weights |= linear(f"{layer}.self_attn.out_proj", width, width, bias=False)
+        for each, size in enumerate(((4 * width, width), (width, 4 * width)), 1):
+            weights |= linear(f"{layer}.linear{each}", *size, bias=False)
+            weights[f"{layer}.norm{each}.weight"] = torch.ones(width)
+            weights[f"{layer}.norm{each}.bias"] = torch.zeros(width)
+            weights[f"{layer}.layer_scale_{each}.scale"] = torch.full((width,), 0.1)
+    return {name: weight.to(torch.bfloat16) for name, weight in weights.items()}
+
+
 def linear(name: str, outputs: int, inputs: int, bias: bool = True) -> dict[str, Any]:
     weight = {f"{name}.weight": torch.randn(outputs, inputs) / inputs**0.5}
     return weight | ({f"{name}.bias": torch.zeros(outputs)} if bias else {})
@@ -403,6 +475,7 @@ MODELS: dict[str, Callable[[str], None]] = {
     "bagel": bagel,
     "omnivoice": omnivoice,
     "minicpm-o": minicpm_o,
+    "personaplex": personaplex,
 }
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ def checked(tmp_path, example, old="", new="", *options):
     ("example", "old", "new", "line", "words"),
     [
         (OMNI, "stage: talker", "stage: takler", "takler", "did you mean 'talker'?"),
+        (OMNI, "stage: thinker", "stage: personaplex", "personaplex", "speaks only in sessions"),
         (OMNI, "    - name: code2wav.*", "", "stage: talker", "no stage runs code2wav"),
         (OMNI, "max-num-seqs", "max_num_seq", "max_num_seq", "did you mean 'max-num-seqs'?"),
         (OMNI, "  args:\n", "  args:\n          revision: v2\n", "v2", "all of a model's stages"),

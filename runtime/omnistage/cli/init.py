@@ -29,7 +29,7 @@ def init(model: str, cpu: bool, deploy: Path | None, pipeline: str | None, trust
 
     if os.path.isdir(model):
         model = os.path.abspath(model)
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")  # it logs errors for guesses that it gets past
     try:
         with _output_to_stderr():
             prepare(model)

@@ -19,11 +19,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def upstreams(model, tmp_path_factory):
-    log = (folder := tmp_path_factory.mktemp("upstream")) / "log"
-    with tiny.in_background(log, "-m", "tests.engines.vllm_omni.upstream_duplex", model, folder) as process:
-        process.wait(600)
-    assert (folder / "said.json").exists(), log.read_text()[-6000:]
-    return json.loads((folder / "said.json").read_text())
+    return upstream_duplex.said_by(model, "minicpmo_4_5", tmp_path_factory.mktemp("upstream"))
 
 
 @pytest.fixture(scope="module")

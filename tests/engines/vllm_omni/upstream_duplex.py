@@ -1,20 +1,22 @@
-"""A MiniCPM-o session in vLLM-Omni by itself: what ours must equal.
+"""A session in vLLM-Omni by itself: what ours must equal.
 
-python -m tests.engines.vllm_omni.upstream_duplex MODEL FOLDER
+python -m tests.engines.vllm_omni.upstream_duplex MODEL FOLDER PIPELINE
 """
 
 import asyncio
 import io
 import json
 import sys
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import soundfile
 import yaml
 
 from omnistage.engines.vllm_omni.life import prepare
+from omnistage.engines.vllm_omni.plugins import make_personaplex_importable
 from tests.engines.vllm_omni import tiny
 from tests.engines.vllm_omni.cases import recording
 from tests.engines.vllm_omni.sessions import AUDIO, TEXT
@@ -23,6 +25,9 @@ from tests.gateway.realtime.talking import speech
 
 NO_MEDIA = {"limit_mm_per_prompt": dict.fromkeys(("image", "video", "audio"), 0)}
 """In chats, for which the tiny checkpoint has no processor."""
+FRAME, FRAMES = 1920, 12
+"""PersonaPlex's speech comes in one frame and then in fives, so these leave none over."""
+FLOATS = {"input_audio_format": "pcm_f32le", "sample_rate_hz": 24_000, "output_audio_format": "pcm16"}
 
 
 def settings():
@@ -44,26 +49,77 @@ def seconds(count=4):
     return [{"type": "input_audio_buffer.append", "audio": b64encode(piece).decode()} for piece in pieces]
 
 
-async def main(model, folder):
+class Mended:
+    """As a worker extension, it has each engine's process import this module."""
+
+    if "vllm_omni.model_executor" in sys.modules:
+        make_personaplex_importable()
+
+
+def frames():
+    """What PersonaPlex hears, as its own client sends it."""
+    return np.frombuffer(speech(24_000), "<i2")[: FRAMES * FRAME].astype("<f4") / 32768
+
+
+def append(samples):
+    return {"type": "input_audio_buffer.append", "audio": b64encode(samples.tobytes()).decode()}
+
+
+async def said_in_lockstep(events):
+    """Its text, and its sound, which is one frame behind."""
+    text, sound = "", b""
+    async for event in events:
+        assert event["type"] != "error", event
+        text += event["delta"] if event["type"] == TEXT else ""
+        sound += b64decode(event["delta"]) if event["type"] == AUDIO else b""
+        if len(sound) >= 2 * FRAME * (FRAMES - 1):
+            return [text, b64encode(sound).decode()]
+    raise AssertionError("the session has ended")
+
+
+async def minicpmo_4_5(omni, envelope):
+    session, said = await omni.open_session(settings(), timeout=120), []
+    events = (event.to_realtime() async for event in session.events())
+    for second in seconds():
+        await session.submit(envelope.translate(second))
+        for type_ in (AUDIO, TEXT):
+            said.append(await anext(event["delta"] async for event in events if event["type"] == type_))
+    return said
+
+
+async def personaplex(omni, envelope):
+    session = await omni.open_session(FLOATS, timeout=120)
+    envelope.note_session_payload(FLOATS)
+    for frame in frames().reshape(-1, FRAME):
+        await session.submit(envelope.translate(append(frame)))
+    return await said_in_lockstep(event.to_realtime() async for event in session.events())
+
+
+def said_by(model, pipeline, folder):
+    with tiny.in_background(log := folder / "log", "-m", __name__, model, folder, pipeline) as process:
+        process.wait(600)
+    assert (folder / "said.json").exists(), log.read_text()[-6000:]
+    return json.loads((folder / "said.json").read_text())
+
+
+async def main(model, folder, pipeline):
     prepare(model)
+    from omnistage.engines.vllm_omni.config.topology import topology_of
     from vllm_omni.config.stage_config import _DEPLOY_DIR
     from vllm_omni.entrypoints.duplex.realtime_input import RealtimeEnvelope
     from vllm_omni.entrypoints.duplex_omni import DuplexOmni
 
     stay_on_this_machine()
     for_cpu = tiny.LIMITS | NO_MEDIA | {"enforce_eager": True, "async_scheduling": False}
-    stages = [for_cpu | {"stage_id": place, "gpu_memory_utilization": 0.05} for place in range(3)]
-    content = {"base_config": str(_DEPLOY_DIR / "minicpmo_4_5.yaml"), "distributed_executor_backend": "uni"}
+    for_cpu["worker_extension_cls"] = f"{__spec__.name}.Mended"
+    places = range(len(topology_of(model, pipeline, True).parts))
+    stages = [for_cpu | {"stage_id": place, "gpu_memory_utilization": 0.05} for place in places]
+    content = {"base_config": str(_DEPLOY_DIR / f"{pipeline}.yaml"), "distributed_executor_backend": "uni"}
     (file := Path(folder, "deploy.yaml")).write_text(yaml.safe_dump(content | {"stages": stages}))
     patience = {"stage_init_timeout": 1200, "init_timeout": 1200}
-    omni, said = DuplexOmni(model=model, deploy_config=str(file), trust_remote_code=True, **patience), []
+    omni = DuplexOmni(model=model, deploy_config=str(file), trust_remote_code=True, **patience)
     try:
-        session = await omni.open_session(settings(), timeout=120)
-        events = (event.to_realtime() async for event in session.events())
-        for append in seconds():
-            await session.submit(RealtimeEnvelope().translate(append))
-            for type_ in (AUDIO, TEXT):
-                said.append(await anext(event["delta"] async for event in events if event["type"] == type_))
+        said = await globals()[pipeline](omni, RealtimeEnvelope())
     finally:
         omni.shutdown()
     Path(folder, "said.json").write_text(json.dumps(said))

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, MODEL_WIDE_ARGS
+from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, MODEL_WIDE_ARGS, NO_TURNS, PERSONAPLEX
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.spec.faults import Fault, suggest
 from omnistage.spec.pipeline import OmniPipeline
@@ -41,6 +41,8 @@ def faults(
         each.args.get("revision") != revision for each in sources
     ):
         yield Fault(("vllmOmni", "args", "revision"), "all of a model's stages must name the same")
+    if source.stage == PERSONAPLEX and not source.is_duplex:
+        yield Fault(("vllmOmni", "stage"), NO_TURNS)
     pipelines, named = _table()["pipelines"], source.args.get("pipeline")
     if named is not None and named not in pipelines:
         yield Fault(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from huggingface_hub import snapshot_download
 from vllm.model_executor.models import registry
 from vllm_omni.config.stage_config import StageDeployConfig
 from vllm_omni.diffusion.data import DiffusionParallelConfig, OmniDiffusionConfig
@@ -15,7 +16,13 @@ from vllm_omni.platforms import current_omni_platform
 
 from omnistage.engines.vllm.args import EXPERTS_FLAG
 from omnistage.engines.vllm.faults import SetupError
-from omnistage.engines.vllm_omni.config.rules import CONDUCTOR_ARGS, CONDUCTOR_SLOTS, MODEL_WIDE_ARGS
+from omnistage.engines.vllm_omni.config.rules import (
+    CONDUCTOR_ARGS,
+    CONDUCTOR_SLOTS,
+    MODEL_WIDE_ARGS,
+    NO_TURNS,
+    PERSONAPLEX,
+)
 from omnistage.engines.vllm_omni.config.topology import Part, Topology, topology_of
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
 from omnistage.engines.vllm_omni.plugins import DEFAULT_CONNECTOR
@@ -33,6 +40,7 @@ ON_CPU: Mapping[str, Any] = {
 }
 """Between vLLM-Omni's defaults, which are for GPUs, and a stage's own `args`."""
 SETTINGS, SETTINGS_OF_DIFFUSION = (StageDeployConfig, OmniEngineArgs), OmniDiffusionConfig
+WEIGHTS = ["*.safetensors", "*.bin", "*.gguf", "*.pth", "*.ckpt"]
 _TENSOR = "tensor_parallel_size"
 PARALLEL = (_TENSOR, "pipeline_parallel_size", "data_parallel_size")
 _SEQUENCE_DEGREES = ("ulysses_degree", "ring_degree", "allgather_degree")
@@ -65,6 +73,11 @@ def deploy(
     _check_names(source.model, list(args), topology.names, conducting)
     if (is_duplex := first.get("session-mode") == "duplex") and not topology.has_sessions:
         raise SetupError(f"vLLM-Omni has no full-duplex sessions for {source.model!r}: remove `session-mode`")
+    model = source.model
+    if topology.name == PERSONAPLEX and not is_duplex:
+        raise SetupError(NO_TURNS)
+    if topology.name == PERSONAPLEX and not Path(model).exists():  # it opens its voices and its codec by path
+        model = snapshot_download(model, ignore_patterns=WEIGHTS if conducting else None)
     on_cpu = current_omni_platform.device_type == "cpu"
     if on_cpu:  # vLLM looks at a model's class in a new process, to keep CUDA out of this one: a third import
         registry._run_in_subprocess = lambda inspect: inspect()
@@ -88,7 +101,7 @@ def deploy(
             _fill_gpus(entry, own, spread.gpus)
     if topology.pipeline is None:
         overrides = {k: v for k, v in content["stages"][0].items() if k not in ("stage_id", "devices")}
-        return Deployment(source.model, topology, trust, on_cpu, overrides=overrides)
+        return Deployment(model, topology, trust, on_cpu, overrides=overrides)
     if parallelism:
         _check_kv_ranks(topology, content["stages"])
     _share(content, first)
@@ -101,7 +114,7 @@ def deploy(
     file = folder / "deploy.yaml"
     file.write_text(yaml.safe_dump(content))
     modes = {"is_duplex": is_duplex, "routed_experts": source.gives_routed_experts}
-    return Deployment(source.model, topology, trust, on_cpu, str(file), {}, **modes)
+    return Deployment(model, topology, trust, on_cpu, str(file), {}, **modes)
 
 
 def _check_names(model: str, given: list[str], names: list[str], conducting: bool) -> None:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 CONDUCTOR = "conductor"
 CONDUCTOR_SLOTS = 1024
 """Requests wait for the members there, where it shows as their queue and not as the conductor's."""
+PERSONAPLEX = "personaplex"
+"""A pipeline, and its first stage."""
+NO_TURNS = "PersonaPlex speaks only in sessions: write `session-mode: duplex` in every stage's `args`"
 MODEL_WIDE_ARGS: dict[str, tuple[type, str]] = {
     "pipeline": (str, "the name of one of vLLM-Omni's pipelines"),
     "async-chunk": (bool, "true or false"),

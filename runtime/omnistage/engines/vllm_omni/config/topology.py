@@ -1,6 +1,6 @@
 """A model's stages and their default settings, as vLLM-Omni has them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,26 @@ from vllm_omni.config.stage_config import (
 from vllm_omni.diffusion.io_support import get_diffusion_output_type
 
 from omnistage.engines.vllm.faults import SetupError
+from omnistage.engines.vllm_omni.config.rules import PERSONAPLEX
+from omnistage.engines.vllm_omni.plugins import make_personaplex_importable
 from omnistage.spec.faults import suggest
 
 DIFFUSION = "diffusion"
 """The one stage of a diffusion model that has no pipeline of its own."""
 SERVED = ("text", "audio", "image", "video")
+
+
+def _with_our_plugin(pipeline: Any) -> Any:
+    make_personaplex_importable()
+    talker, *others = pipeline.stages
+    return replace(
+        pipeline,
+        duplex_plugin="omnistage.engines.vllm_omni.orchestrator.personaplex.PersonaPlexPlugin",
+        stages=(replace(talker, final_output=True, final_output_type="text"), *others),
+    )
+
+
+OMNI_PIPELINES[PERSONAPLEX] = _with_our_plugin(OMNI_PIPELINES[PERSONAPLEX])
 
 
 @dataclass(frozen=True)
@@ -95,8 +110,6 @@ class Topology:
             return f"its output is {' and '.join(outputs) or 'nothing'}, for which the gateway has no route"
         if len(set(self.names)) < len(self.names):
             return "two of its stages have one name"
-        if self.defaults().get("session_mode") == "duplex" and not self.has_sessions:
-            return "it speaks only in full-duplex sessions, for which vLLM-Omni has no plugin yet"
         return None
 
 

@@ -16,14 +16,12 @@ from vllm_omni.entrypoints import omni_base
 from vllm_omni.entrypoints.async_omni import AsyncOmni
 from vllm_omni.entrypoints.duplex_omni import DuplexOmni
 
-from omnistage.engines.vllm_omni.config.deploy import Deployment
+from omnistage.engines.vllm_omni.config.deploy import WEIGHTS, Deployment
 from omnistage.engines.vllm_omni.orchestrator.proxies import DiffusionProxy, Post, Proxy, TokenProxy
 from omnistage.engines.vllm_omni.request_ids import omni_request_id_in
 from omnistage.engines.vllm_omni.stage.stage_engines import START_SECONDS
 
 logger = logging.getLogger(__name__)
-
-_WEIGHTS = ["*.safetensors", "*.bin", "*.gguf", "*.pth", "*.ckpt"]
 
 
 class ProxiedAsyncOmni(AsyncOmni):  # type: ignore[misc]
@@ -82,5 +80,5 @@ class ProxiedDuplexOmni(ProxiedAsyncOmni, DuplexOmni):  # type: ignore[misc]
 
 def _fetch_all_but_weights(model: str) -> str:
     if not os.path.exists(model) and ":" not in model and not os.environ.get("HF_HUB_OFFLINE"):
-        snapshot_download(model, ignore_patterns=_WEIGHTS)
+        snapshot_download(model, ignore_patterns=WEIGHTS)
     return model

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from vllm_omni.model_executor.models.output_templates import OmniOutput
+
 from omnistage.engines.vllm.admin.rank_methods import RankMethods
 from omnistage.engines.vllm_omni.messages import FORCED_TOKENS
 
@@ -10,6 +12,10 @@ class OmniRankMethods(RankMethods):
     def allow_routed_experts(self) -> None:
         """vLLM-Omni's V1 model runner calls a method that vLLM no longer has, or needs."""
         self.model_runner.routed_experts_capturer.clear_buffer = lambda: None
+
+    def allow_sessions_together(self) -> None:
+        """PersonaPlex would cut a batch to one row a running session, and fail when another one starts."""
+        self.get_model().make_omni_output = lambda hidden, **_: OmniOutput(hidden, {})
 
     def allow_forced_tokens(self) -> None:
         """A request's first tokens are then those that its sampling parameters name.

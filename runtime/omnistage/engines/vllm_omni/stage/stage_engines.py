@@ -17,6 +17,7 @@ from omnistage.engines.vllm.admin.weights import Weights
 from omnistage.engines.vllm.faults import SetupError
 from omnistage.engines.vllm.nodes.executor import NodeExecutor
 from omnistage.engines.vllm_omni.config.deploy import Deployment
+from omnistage.engines.vllm_omni.config.rules import PERSONAPLEX
 from omnistage.engines.vllm_omni.messages import Frame
 from omnistage.engines.vllm_omni.stage.diffusion_engine import DiffusionEngine
 from omnistage.engines.vllm_omni.stage.stage_engine import Output, StageEngine
@@ -55,6 +56,9 @@ class TokenEngine:
         self.weights = Weights(self._control, flags, Adapters({}, flags))
         self.chunked: bool = client.vllm_config.model_config.async_chunk
         self.capacity: int = client.vllm_config.scheduler_config.max_num_seqs
+        if config.model_config.model_stage == PERSONAPLEX:  # which cannot compute a preempted session again
+            blocks = -(-config.model_config.max_model_len // config.cache_config.block_size)
+            self.capacity = max(1, min(self.capacity, (config.cache_config.num_gpu_blocks - 1) // blocks))
         self._decoder, self._encoder = MsgpackDecoder(OmniEngineCoreRequest), MsgpackEncoder()
 
     async def set_up(self) -> None:
@@ -62,6 +66,8 @@ class TokenEngine:
             await self._control.collective_rpc("allow_forced_tokens")
         if self._control.model_config.enable_return_routed_experts:
             await self._control.collective_rpc("allow_routed_experts")
+        if self._control.model_config.model_stage == PERSONAPLEX:
+            await self._control.collective_rpc("allow_sessions_together")
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         request = self._decoder.decode(frames)
