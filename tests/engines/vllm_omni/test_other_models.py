@@ -1,6 +1,7 @@
 """Tiny checkpoints of other families, from `omnistage init --cpu` to an answer through `omnistage up`."""
 
 import io
+import shutil
 from base64 import b64decode
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ import numpy as np
 import openai
 import PIL.Image
 import pytest
+from safetensors.torch import load_file, save_file
 
 from omnistage.client import Control
 from tests.engines.vllm_omni import tiny
@@ -63,6 +65,22 @@ def test_qwen3_tts_reads_aloud(tmp_path):
         assert first not in (speak("Hello there.", "ryan"), speak("Goodbye now.", "vivian"))
         with pytest.raises(openai.BadRequestError, match="ryan, vivian"):
             speak("Hello there.", "nobody")
+
+
+def test_qwen3_tts_takes_new_weights_for_its_codec_too_which_has_files_of_its_own(tmp_path):
+    document = tiny.initialised(old := tiny.checkpoint("qwen3-tts", tmp_path / "tiny"))
+    weights = load_file(file := shutil.copytree(old, tmp_path / "new") / "speech_tokenizer/model.safetensors")
+    save_file({name: each.roll(1, 0) if each.ndim else each for name, each in weights.items()}, file)
+    with tiny.served(document, tmp_path) as running:
+        sounds, options = [], {"response_format": "pcm", "extra_body": {"seed": 1, "max_new_tokens": 30}}
+        for path in (None, tmp_path / "new", old):
+            if path:
+                Control(running.url).update_weights(str(path))
+            sounds += [
+                running.client.audio.speech.create(model="tiny", input="Hi.", voice="ryan", **options).content
+            ]
+    assert sounds[0] == sounds[2] != sounds[1]
+    assert len(sounds[0]) == len(sounds[1])
 
 
 AGENT = """

@@ -1,5 +1,6 @@
 """A tiny PersonaPlex, which answers each frame that it hears with one of its own."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -11,7 +12,9 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
+from omnistage.client import Control
 from tests.engines.vllm_omni import tiny
 from tests.engines.vllm_omni.sessions import AUDIO, connected, opened
 from tests.engines.vllm_omni.upstream_duplex import (
@@ -126,12 +129,54 @@ async def test_a_cancel_starts_the_conversation_anew(running, on_one_host):
         ({"voice": "x" * 5000}, "there is no voice"),
         ({"instructions": "Be brief. " * 100}, "no room to listen"),
         ({"extra_body": {"auto_response": False}}, "has no turns"),
+        ({"extra_body": {"auto_response": 1}}, "has no turns"),
     ],
 )
 async def test_a_session_that_it_cannot_hold_is_refused_by_name(running, settings, words):
     async with connected(running) as session:
         await session.send("session.update", session=FLOATS | settings)
         assert words in (await session.until("error"))["error"]["message"]
+
+
+async def test_commits_and_items_change_nothing(running, on_one_host):
+    async with opened(running, **FLOATS) as session:
+        await session.send("conversation.item.create", item={"type": "function_call", "call_id": "one"})
+        assert (await session.until("error"))["error"]["code"] == "unsupported_event"
+        for piece in np.split(frames(), [2400, 4800, 4 * FRAME]):
+            await hear(session, piece)
+            await session.send("input_audio_buffer.commit")
+        assert await said(session) == on_one_host
+
+
+async def test_the_loudest_floats_do_not_deafen_later_sessions(running, on_one_host):
+    loud = np.sign(frames()) * np.finfo("<f4").max
+    assert await answer(running, loud) == await answer(running, np.sign(loud))
+    assert await answer(running, frames()) == on_one_host
+
+
+async def test_new_weights_reach_the_parts_that_load_themselves(running, model, on_one_host, tmp_path):
+    trained = shutil.copytree(model, tmp_path / "trained", ignore=shutil.ignore_patterns("voices.tgz"))
+    weights = load_file(file := trained / "model.safetensors")
+    save_file({name: each.roll(int(name.startswith("linears")), 0) for name, each in weights.items()}, file)
+    control = Control(running.url)
+    control.update_weights(str(trained))
+    assert (await answer(running, frames()))[1] != on_one_host[1]
+    control.sleep()
+    control.update_weights(model)
+    control.wake()
+    assert await answer(running, frames()) == on_one_host
+
+
+async def test_a_frame_that_repeats_the_last_is_spoken_too(running, model, tmp_path):
+    silent = shutil.copytree(model, tmp_path / "silent")
+    weights = load_file(file := silent / "model.safetensors")
+    save_file({name: each * (not name.startswith("linears")) for name, each in weights.items()}, file)
+    Control(running.url).update_weights(str(silent), stages=["personaplex"])
+    try:
+        async with asyncio.timeout(90):
+            assert len(b64decode((await answer(running, frames()))[1])) == 2 * FRAME * (FRAMES - 1)
+    finally:
+        Control(running.url).update_weights(model, stages=["personaplex"])
 
 
 async def test_its_voice_stays(running, on_one_host):

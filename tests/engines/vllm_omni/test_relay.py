@@ -34,7 +34,7 @@ class Counting:
         self.running[name] = asyncio.create_task(self._run(name))
         return name, asyncio.sleep(0)
 
-    async def set_up(self):
+    async def set_up(self, first_model):
         pass
 
     async def abort(self, names):

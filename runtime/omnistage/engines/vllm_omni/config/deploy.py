@@ -73,11 +73,11 @@ def deploy(
     _check_names(source.model, list(args), topology.names, conducting)
     if (is_duplex := first.get("session-mode") == "duplex") and not topology.has_sessions:
         raise SetupError(f"vLLM-Omni has no full-duplex sessions for {source.model!r}: remove `session-mode`")
-    model = source.model
     if topology.name == PERSONAPLEX and not is_duplex:
         raise SetupError(NO_TURNS)
-    if topology.name == PERSONAPLEX and not Path(model).exists():  # it opens its voices and its codec by path
-        model = snapshot_download(model, ignore_patterns=WEIGHTS if conducting else None)
+    if topology.name == PERSONAPLEX and first.get("model-runner") == "v2":
+        raise SetupError("PersonaPlex makes no speech on the V2 model runner: remove `model-runner`")
+    model = located(source.model, topology, first, WEIGHTS if conducting else ())
     on_cpu = current_omni_platform.device_type == "cpu"
     if on_cpu:  # vLLM looks at a model's class in a new process, to keep CUDA out of this one: a third import
         registry._run_in_subprocess = lambda inspect: inspect()
@@ -115,6 +115,16 @@ def deploy(
     file.write_text(yaml.safe_dump(content))
     modes = {"is_duplex": is_duplex, "routed_experts": source.gives_routed_experts}
     return Deployment(model, topology, trust, on_cpu, str(file), {}, **modes)
+
+
+def located(model: str, topology: Topology, args: Mapping[str, Any], without: Sequence[str] = ()) -> str:
+    """PersonaPlex opens its voices and its codec by path, so it needs a folder."""
+    if topology.name != PERSONAPLEX or Path(model).exists():
+        return model
+    revision, token, cache = map(args.get, ("revision", "hf-token", "download-dir"))
+    return snapshot_download(
+        model, revision=revision, token=token, cache_dir=cache, ignore_patterns=[*without]
+    )
 
 
 def _check_names(model: str, given: list[str], names: list[str], conducting: bool) -> None:

@@ -127,6 +127,8 @@ class Sessions(Frontend):
                 characters += size
                 if envelope.is_envelope_event(event):
                     raise RequestError(_NO_RESUME, code="unsupported_session_resume")
+                if event.get("type") in getattr(self.async_omni.engine.plugin, "refused_events", ()):
+                    raise RequestError(f"this model takes no {event['type']}", code="unsupported_event")
                 command = envelope.translate(self._checked(event))
                 for piece in _frame_by_frame(command, self.async_omni.duplex_capabilities.chunk_period_ms):
                     await handle.submit(piece)

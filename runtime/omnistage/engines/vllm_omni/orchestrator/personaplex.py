@@ -4,11 +4,13 @@ The model works in lockstep: each frame of 80 ms that it hears gives one text to
 """
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sentencepiece import SentencePieceProcessor
 from vllm.sampling_params import RequestOutputKind
 from vllm_omni.engine.duplex import plugin
@@ -30,6 +32,16 @@ _MAX_PERSONA_CHARACTERS = 100_000
 class _Transcript:
     tokens: list[int] = field(default_factory=list)
     sent: int = 0
+
+
+class _Frames(PersonaPlexPcmAppendBuffer):  # type: ignore[misc]
+    def _decode_payload(self, payload: Any) -> bytes:
+        """A far louder sample would leave NaN in an encoder, which the next session gets."""
+        return np.frombuffer(super()._decode_payload(payload), "<f4").clip(-1, 1).tobytes()
+
+    def prepare_commit(self, **options: Any) -> Any:
+        """There are no turns, so a commit changes nothing, and part of a frame waits for its rest."""
+        return PersonaPlexPcmAppendBuffer().prepare_commit(**options)
 
 
 class _Outputs(data_plane.PersonaPlexDataPlaneSession, plugin.DuplexDataPlane):  # type: ignore[misc]
@@ -62,6 +74,7 @@ class _Outputs(data_plane.PersonaPlexDataPlaneSession, plugin.DuplexDataPlane): 
 class PersonaPlexPlugin(plugin.DuplexModelPlugin):  # type: ignore[misc]
     plugin_id = "personaplex"
     projects_intermediate_outputs = True
+    refused_events = ("conversation.item.create",)
 
     def __init__(self, encode_audio: Any) -> None:
         self.data_plane = _Outputs(encode_audio)
@@ -98,15 +111,15 @@ class PersonaPlexPlugin(plugin.DuplexModelPlugin):  # type: ignore[misc]
         )
 
     def create_session_state(self) -> Any:
-        return plugin.DefaultDuplexModelSessionState(audio_buffer=PersonaPlexPcmAppendBuffer())
+        return plugin.DefaultDuplexModelSessionState(audio_buffer=_Frames())
 
     def validate_client_extra_body(self, extra_body: Any) -> None:
-        if isinstance(extra_body, dict) and not extra_body.setdefault("auto_response", True):
+        if isinstance(extra_body, dict) and extra_body.setdefault("auto_response", True) is not True:
             raise plugin.DuplexRuntimeConfigError("this model has no turns: leave `auto_response` on")
 
     async def prepare_runtime_config(self, session: Any, *, model_config: Any) -> dict[str, Any]:
         voice, persona = (character := _character_in(session)).values()
-        room = model_config.max_model_len - 1
+        room = min(model_config.max_model_len, model_config.hf_text_config.max_position_embeddings) - 1
         if len(persona) <= _MAX_PERSONA_CHARACTERS:
             slots = await asyncio.to_thread(self._prefill_slots, model_config.model, voice, persona)
             if slots < room:
@@ -137,6 +150,10 @@ class PersonaPlexPlugin(plugin.DuplexModelPlugin):  # type: ignore[misc]
         sampling_params: Any,
         **rest: Any,
     ) -> Any:
+        if (
+            len(b64decode(rest["payload"].get("audio", ""))) != 4 * config.FRAME_SIZE
+        ):  # it would end the engine
+            raise plugin.DuplexRuntimeConfigError("this model takes only input_audio_buffer.append")
         if seq > (frames := runtime_config["frames"]):
             message = (
                 f"the model's context is full after {frames / config.FRAME_RATE:.0f} s: open a new session"

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from omnistage.chunks import Chunk
 from omnistage.engine import Request, RequestError, rpc
@@ -20,11 +20,17 @@ from omnistage.spec.stage import Stage
 
 if TYPE_CHECKING:
     from omnistage.engines.vllm_omni.config.deploy import Deployment
+    from omnistage.engines.vllm_omni.stage.restarts import Restarts
+    from omnistage.engines.vllm_omni.stage.stage_engines import TokenEngine
 
 
 class Member(OmniEngine):
     _engine: StageEngine
-    _is_last = False
+    _is_last = _is_asleep = False
+    _first_model = ""
+    _restarts: "Restarts | None" = None
+    """Unless its engine takes new weights in place."""
+    _pending: "Deployment | None" = None
 
     def __init__(self, stage: Stage, engine_context: EngineContext) -> None:
         super().__init__(stage, engine_context)
@@ -39,7 +45,7 @@ class Member(OmniEngine):
         self._relays.append(asyncio.create_task(self._relay_payloads()))
         self._engine = await self.load([self._stage], self._start)
         self._relays.append(asyncio.create_task(self._relay_outputs()))
-        await self._engine.set_up()
+        await self._engine.set_up(self._first_model)
         self.max_concurrency = self._engine.capacity
         self.keeps_ahead = self.keeps_ahead and self._engine.chunked
         # With a next stage, its outputs and its payloads would come in an order of their own each time.
@@ -69,15 +75,26 @@ class Member(OmniEngine):
         if level == 2:
             raise RequestError("vLLM-Omni cannot wake from level 2: use level 1", param="level")
         await self._engine.weights.sleep(level)
+        self._is_asleep = True
 
     @rpc
     async def wake(self) -> None:
         await self._engine.weights.wake()
+        self._is_asleep = False
+        if self._pending:
+            await self._restart(self._pending)
 
     @rpc
     async def update_weights(self, path: Any) -> None:
         """Load this stage's part of a checkpoint of the whole model."""
-        await self._engine.weights.update(path)
+        if not self._restarts:
+            await cast("TokenEngine", self._engine).weights.update(path)
+        elif self.executor:
+            raise RequestError("on several nodes only Qwen3-Omni takes new weights: change its `model`")
+        elif self._is_asleep:
+            self._pending = await self._restarts.fetch(path)
+        else:
+            await self._restart(await self._restarts.fetch(path))
 
     async def check_health(self) -> None:
         await super().check_health()
@@ -97,12 +114,29 @@ class Member(OmniEngine):
             await super().close()
 
     def _start(self, deployment: "Deployment") -> StageEngine:
+        from omnistage.engines.vllm_omni.stage.restarts import Restarts, reloads_in_place
         from omnistage.engines.vllm_omni.stage.stage_engines import start_stage
 
         self._is_last = deployment.topology.names[-1] == self.source.stage
         stage_id = deployment.topology.names.index(self.source.stage)
         self.keeps_ahead = stage_id in deployment.topology.speakers
+        self._first_model = deployment.model
+        if not reloads_in_place(deployment):
+            self._restarts = Restarts(deployment, lambda new: start_stage(new, stage_id))
         return start_stage(deployment, stage_id, self.executor)
+
+    async def _restart(self, new: "Deployment") -> None:
+        assert self._restarts
+        (relay := self._relays.pop()).cancel()
+        try:
+            self._engine, refusal = await self._restarts.restart(self._engine, new)
+            await self._engine.set_up(self._first_model)
+            relay = asyncio.create_task(self._relay_outputs())
+        finally:
+            self._relays.append(relay)  # which, if it is the cancelled one, fails the health check
+        if refusal:
+            raise refusal
+        self._pending = None
 
     async def _relay_payloads(self) -> None:
         while True:

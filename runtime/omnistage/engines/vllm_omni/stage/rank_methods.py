@@ -13,9 +13,18 @@ class OmniRankMethods(RankMethods):
         """vLLM-Omni's V1 model runner calls a method that vLLM no longer has, or needs."""
         self.model_runner.routed_experts_capturer.clear_buffer = lambda: None
 
-    def allow_sessions_together(self) -> None:
-        """PersonaPlex would cut a batch to one row a running session, and fail when another one starts."""
-        self.get_model().make_omni_output = lambda hidden, **_: OmniOutput(hidden, {})
+    def mend_personaplex(self, sessions: int, voices: str) -> None:
+        model = self.get_model()
+        if self.model_config.worker_type == "generation":
+            # It would take a chunk that repeats the frames so far, as silence does, for one that it has had.
+            model._new_code_suffix = lambda _, codes: codes
+            return
+        # It would cut a batch to one row a running session, and fail when another one starts.
+        model.make_omni_output = lambda hidden, **_: OmniOutput(hidden, {})
+        # It would load an encoder within a step, while the other sessions wait.
+        runtime = model._duplex_stage0_runtime()
+        runtime._free_codecs += [runtime._acquire_codec() for _ in range(sessions)]
+        runtime.model_path = voices
 
     def allow_forced_tokens(self) -> None:
         """A request's first tokens are then those that its sampling parameters name.

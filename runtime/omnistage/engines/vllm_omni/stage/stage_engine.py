@@ -19,7 +19,6 @@ class Output:
 class Weights(Protocol):
     async def sleep(self, level: Any) -> None: ...
     async def wake(self) -> None: ...
-    async def update(self, path: Any) -> None: ...
 
 
 class StageEngine(Protocol):
@@ -33,7 +32,8 @@ class StageEngine(Protocol):
     @property
     def weights(self) -> Weights: ...
 
-    async def set_up(self) -> None: ...
+    async def set_up(self, first_model: str) -> None:
+        """`first_model` is the one that the conductor has, whatever weights have come since."""
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         """The id of the request in these frames, and what adds it to the engine."""

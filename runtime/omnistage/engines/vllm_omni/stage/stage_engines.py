@@ -61,13 +61,13 @@ class TokenEngine:
             self.capacity = max(1, min(self.capacity, (config.cache_config.num_gpu_blocks - 1) // blocks))
         self._decoder, self._encoder = MsgpackDecoder(OmniEngineCoreRequest), MsgpackEncoder()
 
-    async def set_up(self) -> None:
+    async def set_up(self, first_model: str) -> None:
         if not self.deterministic:
             await self._control.collective_rpc("allow_forced_tokens")
         if self._control.model_config.enable_return_routed_experts:
             await self._control.collective_rpc("allow_routed_experts")
-        if self._control.model_config.model_stage == PERSONAPLEX:
-            await self._control.collective_rpc("allow_sessions_together")
+        if self._control.model_config.hf_config.model_type == PERSONAPLEX:
+            await self._control.collective_rpc("mend_personaplex", args=(self.capacity, first_model))
 
     def prepare(self, frames: Sequence[Frame]) -> tuple[str, Awaitable[None]]:
         request = self._decoder.decode(frames)
@@ -94,16 +94,11 @@ class TokenEngine:
 
 def start_stage(deployment: Deployment, stage_id: int, executor: NodeExecutor | None = None) -> StageEngine:
     runtime, plan, ranks = plan_stage(deployment, stage_id, executor)
+    client, stage = runtime._initialize_replica(plan, START_SECONDS), plan.stage_cfg
     if ranks:
-        return TokenEngine(runtime._initialize_replica(plan, START_SECONDS), ranks, deployment.model)
-
-    def start(of: Deployment) -> Any:
-        runtime, plan, _ = plan_stage(of, stage_id, None)
-        return runtime._initialize_replica(plan, START_SECONDS)
-
-    stage = plan.stage_cfg
+        return TokenEngine(client, ranks, deployment.model)
     capacity = stage.scheduler_config.max_num_seqs or 1
-    return DiffusionEngine(deployment, start, capacity, bool(stage.model_config.enable_sleep_mode))
+    return DiffusionEngine(client, capacity, deployment.on_cpu, bool(stage.model_config.enable_sleep_mode))
 
 
 def plan_stage(
