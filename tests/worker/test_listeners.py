@@ -47,6 +47,14 @@ def test_the_limit_settles_where_a_listener_is_just_kept_ahead(kind):
         assert max(map(cost, admitted)) < 1.25
 
 
+def test_the_limit_waits_for_the_newest_listeners_to_show_what_they_cost():
+    listeners = Overloaded().listeners
+    listeners.note(2, 0.4, 1, place=1)
+    for place, limit in [(1, 3), (3, 7), (2, 7), (7, 15)]:
+        listeners.note(2, 0.4, listeners.limit, place)
+        assert listeners.limit == pytest.approx(limit)
+
+
 def test_a_bad_moment_does_not_hold_for_good():
     replica = Overloaded()
     assert replica.run(lambda n: 0.5 if n == 1 else 50, 30)[-1] == 1

@@ -82,7 +82,7 @@ class Job:
             aloud = bool(self._hints.get("aloud"))
         view = SpeechView if aloud else View
         speaks = service.keeps_ahead(aloud)
-        self._clock.on_speech = service.note_speech if speaks else None
+        self._clock.on_speech = partial(service.note_speech, service.busy + 1) if speaks else None
         self.has_listener = speaks and "listener" in self._hints
         self._calls = Calls(service, self, self._hints) if service.callees else None
         self._wanted = reduce(or_, offer.consumers.values(), 0)

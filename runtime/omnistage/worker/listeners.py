@@ -67,8 +67,12 @@ class Listeners:
         self.count -= 1
         self._trial_ends, self._left_at = -inf, self._now()
 
-    def note(self, spoken: float, computed: float, at_once: float) -> None:
-        """A piece of speech after a request's first, the time spent on it, and how many were computed."""
+    def note(self, spoken: float, computed: float, at_once: float, place: float = inf) -> None:
+        """A piece of speech after a request's first, the time spent on it, and how many were computed.
+
+        `place` is how many slots were taken once the request had its own. Those who came later have not yet
+        shown all that they cost, so the limit rises to twice that at most.
+        """
         if at_once < 1.5:
             self._alone.add(spoken, computed / max(at_once, 1), 1)
             if self._now() > self._together_at + _RETRY_SECONDS:  # or one bad moment would hold for good
@@ -76,7 +80,8 @@ class Listeners:
         else:
             self._together.add(spoken, computed, at_once)
             self._together_at = self._now()
-            self._reach = max(self._reach, 1 + self._together.at_once * _HOPELESS / self._together.seconds)
+            room = self._together.at_once * _HOPELESS / self._together.seconds
+            self._reach = max(self._reach, 1 + min(room, 2 * place))
             self._has_lagged |= self._together.seconds > _LAGGING
 
     @property

@@ -124,9 +124,9 @@ class Service:
             return self.engine.keeps_ahead
         return (reads_aloud or self.stage.output == "audio") and not self.engine.max_concurrency
 
-    def note_speech(self, spoken: float, computed: float, at_once: float) -> None:
+    def note_speech(self, place: int, spoken: float, computed: float, at_once: float) -> None:
         before = self.capacity
-        self._listeners.note(spoken, computed, at_once)
+        self._listeners.note(spoken, computed, at_once, place)
         if self.capacity != before:
             self._tell_soon()
 

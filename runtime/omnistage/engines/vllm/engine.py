@@ -20,7 +20,7 @@ from omnistage.engines.vllm.descriptor import VllmSource
 from omnistage.engines.vllm.disaggregation.connectors import uses_nixl
 from omnistage.engines.vllm.disaggregation.ipc import IpcServer
 from omnistage.engines.vllm.disaggregation.nixl import prepare_nixl
-from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
+from omnistage.engines.vllm.environment import freeze_heap, prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import SetupError, one_line
 from omnistage.engines.vllm.nodes.executor import NodeExecutor, prepare_node
 from omnistage.engines.vllm.pil_processors import allow_pil_processors
@@ -75,6 +75,7 @@ class VllmEngine(Engine):
             await self.client.collective_rpc("allocate_intermediate_tensors")
         await self._loaded.adapters.load(self.client)
         await self._loaded.task.warm_up()
+        freeze_heap()
         self.activity = ""
 
     async def generate(self, request: Request) -> AsyncIterator[Chunk]:
@@ -280,6 +281,7 @@ class VllmEngine(Engine):
         if client is not None:
             client.shutdown(timeout=STOP_SECONDS)
             del client
+            gc.unfreeze()
             gc.collect()
         if self._executor:
             self._executor.close()

@@ -1,5 +1,6 @@
 """The variables that make vLLM a good neighbour. Each is a default: a stage's `env` wins."""
 
+import gc
 import logging
 import math
 import os
@@ -67,3 +68,9 @@ def compute_threads(ranks: int, quota_file: Path = Path("/sys/fs/cgroup/cpu.max"
 def _default(**variables: str) -> None:
     for name, value in variables.items():
         os.environ.setdefault(name, value)
+
+
+def freeze_heap() -> None:
+    """Call it after the load. A full collection over vLLM's modules would stop every stream for a second."""
+    gc.collect()
+    gc.freeze()

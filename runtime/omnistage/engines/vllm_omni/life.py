@@ -14,7 +14,7 @@ from omnistage.engine import Engine
 from omnistage.engines.context import EngineContext
 from omnistage.engines.model_cache import share_safely
 from omnistage.engines.vllm.descriptor import VllmSource
-from omnistage.engines.vllm.environment import prepare_cpu, prepare_process
+from omnistage.engines.vllm.environment import freeze_heap, prepare_cpu, prepare_process
 from omnistage.engines.vllm.faults import ModelError, SetupError, one_line
 from omnistage.engines.vllm.nodes.executor import NodeExecutor, prepare_node
 from omnistage.engines.vllm_omni.descriptor import VllmOmniSource
@@ -54,6 +54,7 @@ class OmniEngine(Engine):
 
         threading.Thread(target=run, name="omni-load", daemon=True).start()
         result = await asyncio.wrap_future(loaded)
+        freeze_heap()
         self.activity = ""
         return result
 
